@@ -1,0 +1,1 @@
+"""One stream of frozen records, and what is made of it."""
