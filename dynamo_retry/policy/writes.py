@@ -1,0 +1,181 @@
+"""Says whether a request may be sent again when its first attempt may have been applied.
+
+- A wrong "resend" counts twice, so every verdict but UNSAFE needs proof, and what cannot be read is UNSAFE.
+- A verdict assumes that no other writer touches the item between the attempts.
+- Nothing here raises, and the work is linear in the size of the request.
+"""
+
+from __future__ import annotations
+
+import enum
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from dynamo_retry.policy.expressions import Action, Node, Path, read_condition, read_update
+from dynamo_retry.policy.guards import guards_item, guards_update
+
+
+class Safety(enum.Enum):
+    READ = "read"  # changes nothing
+    TOKEN = "token"  # carries an idempotency token
+    REPEATABLE = "repeatable"  # unconditional, and twice equals once, in the item and in the values returned
+    CONDITIONAL = "conditional"  # repeatable, but a resend may fail its condition against the first attempt
+    GUARDED = "guarded"  # a resend is either the first application or fails (on the control plane: or is harmless)
+    UNSAFE = "unsafe"
+
+
+_READS = frozenset({"Query", "Scan", "BatchGetItem", "TransactGetItems", "SearchVectors"})
+_STATEMENT_LISTS = {"BatchExecuteStatement": "Statements", "ExecuteTransaction": "TransactStatements"}
+_TOKENS = {
+    "TransactWriteItems": "ClientRequestToken",
+    "ExecuteTransaction": "ClientRequestToken",
+    "ExportTableToPointInTime": "ClientToken",
+    "ImportTable": "ClientToken",
+    "StartBulkPutItems": "ClientToken",
+}
+# Each names the resource or the state that it wants. CreateBackup does not: every call makes another backup.
+_CONTROL_PLANE = frozenset(
+    {
+        "CancelBulkOperation",
+        "CreateGlobalTable",
+        "CreateTable",
+        "DeleteBackup",
+        "DeleteResourcePolicy",
+        "DeleteTable",
+        "DisableKinesisStreamingDestination",
+        "EnableKinesisStreamingDestination",
+        "PutResourcePolicy",
+        "RestoreTableFromBackup",
+        "RestoreTableToPointInTime",
+        "TagResource",
+        "UntagResource",
+        "UpdateContinuousBackups",
+        "UpdateContributorInsights",
+        "UpdateGlobalTable",
+        "UpdateGlobalTableSettings",
+        "UpdateKinesisStreamingDestination",
+        "UpdateTable",
+        "UpdateTableReplicaAutoScaling",
+        "UpdateTimeToLive",
+    }
+)
+# A parameter that DynamoDB adds later could change what a write does.
+_ITEM_PARAMETERS = frozenset(
+    {
+        "AttributeUpdates",
+        "ConditionExpression",
+        "ConditionalOperator",
+        "Expected",
+        "ExpressionAttributeNames",
+        "ExpressionAttributeValues",
+        "Item",
+        "Key",
+        "ReturnConsumedCapacity",
+        "ReturnItemCollectionMetrics",
+        "ReturnValues",
+        "ReturnValuesOnConditionCheckFailure",
+        "TableName",
+        "UpdateExpression",
+    }
+)
+
+
+def is_read(operation: str, params: Mapping[str, Any]) -> bool:
+    """Whether the call changes nothing. Cheap enough for every call, and `params` need not be validated yet."""
+    try:
+        if operation == "ExecuteStatement":
+            return _selects(params["Statement"])
+        if operation in _STATEMENT_LISTS:
+            entries = params[_STATEMENT_LISTS[operation]]
+            # Not any iterable: reading the caller's generator would use it up.
+            return isinstance(entries, (list, tuple)) and {_selects(entry["Statement"]) for entry in entries} == {True}
+    except (LookupError, TypeError):
+        return False
+    return operation in _READS or operation.startswith(("Get", "Describe", "List"))
+
+
+def analyse(operation: str, request: Mapping[str, Any]) -> Safety:
+    """The verdict on a request, given as the JSON that went over the wire."""
+    try:
+        return _analyse(operation, request)
+    except Exception:  # malformed JSON can trip any step, and the answer is always the same
+        return Safety.UNSAFE
+
+
+def _analyse(operation: str, request: Mapping[str, Any]) -> Safety:
+    if is_read(operation, request):
+        return Safety.READ
+    if operation in ("PutItem", "UpdateItem", "DeleteItem"):
+        return _item_write(operation, request)
+    if operation == "BatchWriteItem":
+        kinds = {kind for entries in request["RequestItems"].values() for entry in entries for kind in entry}
+        return Safety.REPEATABLE if kinds <= {"PutRequest", "DeleteRequest"} else Safety.UNSAFE
+    if operation in _TOKENS:
+        token = request.get(_TOKENS[operation])
+        return Safety.TOKEN if token and isinstance(token, str) else Safety.UNSAFE
+    return Safety.GUARDED if operation in _CONTROL_PLANE else Safety.UNSAFE
+
+
+def _selects(statement: str) -> bool:
+    """Only a leading SELECT proves a read: a statement that starts with FROM can be a write."""
+    for token in re.finditer(r"\s+|--[^\r\n]*\r?\n|/\*.*?\*/|(\w+|.)", statement, re.ASCII | re.DOTALL):
+        if token[1]:
+            return token[1].upper() == "SELECT"
+        if token[0].startswith("/*") and "/*" in token[0][2:]:
+            break  # where it ends depends on whether comments nest
+    return False
+
+
+def _item_write(operation: str, request: Mapping[str, Any]) -> Safety:
+    attributes = request["Item" if operation == "PutItem" else "Key"]
+    if not isinstance(attributes, Mapping) or not _ITEM_PARAMETERS.issuperset(request):
+        return Safety.UNSAFE
+    condition = read_condition(request)
+    if operation == "UpdateItem":
+        actions = read_update(request)
+        targets = _Targets(actions)
+        guarded = condition and guards_update(condition, attributes, actions)
+        repeats = all(_repeats(action, targets, attributes) for action in actions)
+    else:
+        guarded = condition and guards_item(condition, attributes if operation == "PutItem" else {})
+        repeats = True
+    if guarded:
+        return Safety.GUARDED
+    # UPDATED_NEW returns the attributes that the update names, whether or not their values changed.
+    if not repeats or request.get("ReturnValues", "NONE") not in ("NONE", "ALL_NEW", "UPDATED_NEW"):
+        return Safety.UNSAFE
+    return Safety.CONDITIONAL if condition else Safety.REPEATABLE
+
+
+class _Targets:
+    """The paths that an update writes. Like DynamoDB, refuses two that overlap."""
+
+    def __init__(self, actions: list[Action]) -> None:
+        self._paths = {path for path, _ in actions}
+        self._parents = {path[:length] for path in self._paths for length in range(1, len(path))}
+        if len(self._paths) < len(actions) or self._paths & self._parents:
+            raise ValueError("overlapping paths")
+
+    def overlap(self, path: Path) -> bool:
+        return path in self._parents or any(path[: length + 1] in self._paths for length in range(len(path)))
+
+
+def _repeats(action: Action, targets: _Targets, key: Mapping[str, Any]) -> bool:
+    path, term = action
+    if isinstance(path[-1], int):
+        return False  # removing an element shifts the rest, and writing past the end appends
+    if term.op == "if_not_exists" and term.args[0].args == path:
+        term = term.args[1]  # the second time, it keeps what the first wrote
+    return _is_stable(term, targets, key)
+
+
+def _is_stable(term: Node, targets: _Targets, key: Mapping[str, Any]) -> bool:
+    """Whether `term` has the same value after the update as before it."""
+    if term.op in ("value", "remove", "add", "delete"):
+        return True
+    if term.op == "path":
+        return not targets.overlap(term.args)
+    if term.op == "if_not_exists" and term.args[0].args[0] in key:
+        return False  # an update that creates the item writes its key too
+    return all(_is_stable(argument, targets, key) for argument in term.args)
