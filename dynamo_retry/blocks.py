@@ -1,0 +1,137 @@
+"""`deadline()` and `override()`: what holds for the calls inside a block."""
+
+import dataclasses
+import functools
+import inspect
+import math
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from datetime import timedelta
+from typing import Any, Protocol, TypeVar, cast, overload
+
+from dynamo_retry import clock, parsing
+from dynamo_retry.errors import SettingsError
+from dynamo_retry.settings import Settings, from_keywords
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Duration = float | str | timedelta
+
+_LAMBDA_RESERVE = 0.5
+
+
+class LambdaContext(Protocol):
+    def get_remaining_time_in_millis(self) -> int: ...
+
+
+class Block:
+    """The combined effect of the blocks that are open."""
+
+    def __init__(self, outer: "Block | None", end: float, changes: Mapping[str, Any]) -> None:
+        self.outer = outer
+        self.end: float = min(end, outer.end) if outer else end
+        self._changes: Mapping[str, Any] = {**outer._changes, **changes} if outer else changes
+        self._last: tuple[Settings, Settings] | None = None
+
+    def applied_to(self, settings: Settings) -> Settings:
+        if not self._changes:
+            return settings
+        last = self._last
+        if last is None or last[0] is not settings:
+            last = self._last = settings, dataclasses.replace(settings, **self._changes)
+        return last[1]
+
+
+current: ContextVar[Block | None] = ContextVar("dynamo_retry.block", default=None)
+
+
+@contextmanager
+def override(**settings: Any) -> Iterator[None]:
+    """Use other settings for the calls inside."""
+    token = current.set(Block(current.get(), math.inf, from_keywords(settings)))
+    try:
+        yield
+    finally:
+        current.reset(token)
+
+
+class Deadline:
+    """What `deadline()` returns. It keeps no state of its own, so threads and tasks can share one."""
+
+    def __init__(self, limit: float | LambdaContext | None, reserve: float | None) -> None:
+        self._limit, self._reserve = limit, reserve
+
+    def __enter__(self) -> None:
+        if self._limit is None:
+            raise TypeError("deadline() needs seconds or a Lambda context, unless it decorates a Lambda handler")
+        if isinstance(self._limit, (int, float)):
+            seconds = self._limit - (self._reserve or 0)
+        else:
+            reserve = _LAMBDA_RESERVE if self._reserve is None else self._reserve
+            millis = self._limit.get_remaining_time_in_millis()
+            seconds = millis / 1000 - reserve if isinstance(millis, (int, float)) else math.inf  # a test's bare Mock
+        current.set(Block(current.get(), clock.now() + seconds, {}))
+
+    def __exit__(self, *_: object) -> None:
+        block = current.get()
+        current.set(block.outer if block else None)
+
+    def __call__(self, function: Function) -> Function:
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise TypeError("a deadline cannot decorate a generator: put `with deadline(...)` around the loop over it")
+
+        @functools.wraps(function)
+        def limited(*args: Any, **kwargs: Any) -> Any:
+            with self._for_arguments(*args, *kwargs.values()):
+                return function(*args, **kwargs)
+
+        @functools.wraps(function)
+        async def limited_async(*args: Any, **kwargs: Any) -> Any:
+            with self._for_arguments(*args, *kwargs.values()):
+                return await function(*args, **kwargs)
+
+        return cast(Function, limited_async if inspect.iscoroutinefunction(function) else limited)
+
+    def _for_arguments(self, *arguments: Any) -> "Deadline":
+        if self._limit is not None:
+            return self
+        context = next(filter(_is_lambda_context, reversed(arguments)), None)
+        if context is None and len(arguments) < 2:
+            raise TypeError("a bare @deadline is for a Lambda handler(event, context); elsewhere give it seconds")
+        # Tests often call handler(event, None).
+        return Deadline(math.inf if context is None else context, self._reserve)
+
+
+@overload
+def deadline(limit: Duration | LambdaContext | None = None, reserve: Duration | None = None) -> Deadline: ...
+@overload
+def deadline(limit: Function, reserve: Duration | None = None) -> Function: ...
+def deadline(limit: Any = None, reserve: Duration | None = None) -> Any:
+    """One time limit for all the calls inside, as a context manager or a decorator. Nesting only shortens it.
+
+    `limit` is a duration or a Lambda context. Without it, the decorated Lambda handler's context argument is read.
+    `reserve` is kept back from the limit; from a Lambda's time it is half a second unless given.
+    """
+    kept = None if reserve is None else _seconds("reserve", reserve)
+    if limit is None or _is_lambda_context(limit):
+        return Deadline(limit, kept)
+    if callable(limit):
+        return Deadline(None, kept)(limit)
+    if isinstance(limit, timedelta):
+        limit = limit.total_seconds()
+    # A computed "time left" may be negative or infinite.
+    exact = type(limit) in (int, float) and not math.isnan(limit)
+    return Deadline(limit if exact else _seconds("limit", limit), kept)
+
+
+def _is_lambda_context(value: object) -> bool:
+    return hasattr(value, "get_remaining_time_in_millis")
+
+
+def _seconds(name: str, value: object) -> float:
+    try:
+        return parsing.duration(value)
+    except ValueError:
+        raise SettingsError(
+            f"the deadline's {name} is {value!r}, but must be a duration such as 2 or '250ms'"
+        ) from None

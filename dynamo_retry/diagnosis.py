@@ -1,0 +1,125 @@
+"""`explain()` and `is_retryable()`: what an error or a response says about its call."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from botocore.exceptions import BotoCoreError, ClientError
+
+from dynamo_retry.errors import BatchIncomplete, OutcomeUnknown
+from dynamo_retry.policy.classification import Failure, Kind, classify_exception, classify_reply
+from dynamo_retry.policy.names import printable
+from dynamo_retry.policy.reasons import ThrottlingReason, read_reasons, throttle_advice
+from dynamo_retry.policy.writes import is_read
+
+METADATA = "DynamoRetry"  # the key in ResponseMetadata
+ATTRIBUTE = "dynamo_retry"  # the same data, on an exception that has no response
+
+UNKNOWN_ADVICE = (
+    "Read the item to see whether it was, before you write again. "
+    "With DYNAMO_RETRY_UNSAFE_WRITES=transact, single-item writes are applied exactly once."
+)
+ADVICE = {
+    Kind.CONFLICT: "Other writes contend for the same items. Make transactions smaller, or spread the contended item.",
+    Kind.TRANSIENT: "DynamoDB or the network failed for a moment. If it goes on, see AWS Health and SystemErrors.",
+    Kind.UNREACHABLE: "Check the endpoint URL, the region, DNS, and any proxy or VPC endpoint.",
+    Kind.LIMIT: "Run fewer table operations or stream readers at once, or ask Service Quotas for more.",
+    Kind.DOUBTFUL: "Check the credentials and this machine's clock, or the size of the item collection.",
+    Kind.PERMANENT: "The same request will fail in the same way; the error's message says why.",
+}
+# Without the request, only these can be known to repeat without counting twice.
+_NEVER_COUNT = ("PutItem", "DeleteItem", "BatchWriteItem")
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """`kind` is the trouble that the call last met, or None. `attempts` is the number of requests that it sent."""
+
+    kind: Kind | None
+    retryable: bool
+    outcome_unknown: bool
+    reasons: tuple[ThrottlingReason, ...]
+    attempts: int
+    request_id: str | None
+    advice: str
+    code: str | None  # None for a success
+
+    def __str__(self) -> str:
+        trouble = f" ({self.kind})" if self.kind else ""
+        request = f", request {self.request_id}" if self.request_id else ""
+        attempts = f"{self.attempts} attempt{'s' * (self.attempts != 1)}"
+        lines = [
+            f"{self.code or 'Succeeded'}{trouble} after {attempts}{request}.",
+            *map(str, self.reasons),
+            self.advice,
+        ]
+        return "\n".join(printable(line) for line in lines if line)
+
+
+def explain(error_or_response: BaseException | Mapping[str, Any]) -> Diagnosis:
+    """Diagnose a response, a botocore error, or an exception that wraps one."""
+    if isinstance(error_or_response, Mapping):
+        if "Error" in error_or_response:
+            return explain(ClientError(error_or_response, ""))
+        metadata = error_or_response.get("ResponseMetadata", {})
+        return _diagnose(None, metadata, metadata.get(METADATA, {}))
+    if not isinstance(error_or_response, BaseException):
+        raise TypeError(f"explain() takes an exception or a response, not {type(error_or_response).__name__}")
+
+    errors = list(_botocore_errors(error_or_response))
+    # PynamoDB's copy of an error drops the metadata, so look for the original.
+    error = next(filter(_notes, errors), errors[-1] if errors else error_or_response)
+    if not isinstance(error, ClientError):
+        return _diagnose(classify_exception(error), {}, _notes(error))
+    failure = classify_reply(error, error.response)
+    unknown = failure.code == OutcomeUnknown.__name__
+    if unknown or (failure.ambiguous and error.operation_name and not is_read(error.operation_name, {})):
+        assumed = {"OutcomeUnknown": True, "Retryable": not unknown and error.operation_name in _NEVER_COUNT}
+    else:
+        assumed = {}
+    return _diagnose(failure, error.response.get("ResponseMetadata", {}), assumed | _notes(error))
+
+
+def is_retryable(error: BaseException) -> bool:
+    """Whether making the call again may succeed and can do no harm. For `tenacity.retry_if_exception`."""
+    return explain(error).retryable
+
+
+def _diagnose(failure: Failure | None, metadata: Mapping[str, Any], notes: Mapping[str, Any]) -> Diagnosis:
+    kind = Kind(notes["Kind"]) if notes.get("Kind") else failure and failure.kind
+    reasons = read_reasons({"ThrottlingReasons": notes.get("Reasons")}) or (failure.reasons if failure else ())
+    if unknown := notes.get("OutcomeUnknown", False):
+        advice = f"The write may or may not have been applied. {UNKNOWN_ADVICE}"
+    elif kind is Kind.THROTTLE:
+        advice = throttle_advice(reasons, notes.get("Elapsed", 0))
+    elif failure and failure.code == "DeadlineExceeded":
+        kind, advice = None, "Nothing was sent. Give the call more time."
+    else:
+        advice = ADVICE[kind] if kind else ""
+    return Diagnosis(
+        kind=kind,
+        retryable=notes.get("Retryable", bool(failure and failure.may_heal)),
+        outcome_unknown=unknown,
+        reasons=reasons,
+        attempts=notes.get("Sent", metadata.get("RetryAttempts", 0) + 1),
+        request_id=metadata.get("RequestId"),
+        advice=advice,
+        code=failure and failure.code,
+    )
+
+
+def _notes(error: BaseException) -> dict[str, Any]:
+    if isinstance(error, ClientError):
+        return dict(error.response.get("ResponseMetadata", {}).get(METADATA, {}))
+    return dict(getattr(error, ATTRIBUTE, {}))
+
+
+def _botocore_errors(error: BaseException | None) -> Iterator[BaseException]:
+    seen = set()
+    while isinstance(error, BaseException) and id(error) not in seen:
+        seen.add(id(error))
+        if isinstance(error, (ClientError, BotoCoreError)):
+            yield error
+        if isinstance(error, (OutcomeUnknown, BatchIncomplete)):
+            return  # their causes look retryable
+        error = getattr(error, "cause", None) or error.__cause__

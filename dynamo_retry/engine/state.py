@@ -1,0 +1,54 @@
+"""Everything that one registration has learned."""
+
+import threading
+from collections.abc import Hashable
+
+from dynamo_retry import clock
+from dynamo_retry.bounded import Bounded
+from dynamo_retry.flow.demand import Scope
+from dynamo_retry.flow.gate import Gate
+from dynamo_retry.flow.line import Line, Price
+from dynamo_retry.flow.pacers import Pacer, Pacers
+from dynamo_retry.flow.timeouts import Timeouts
+from dynamo_retry.parsing import Limit
+from dynamo_retry.telemetry.stats import Pace
+from dynamo_retry.telemetry.stream import Stream
+
+
+class Endpoint:
+    """One endpoint, as one account sees it."""
+
+    def __init__(self) -> None:
+        self.proven = False  # it has answered at least once
+        self.gate = Gate()
+        self.pacers = Pacers()
+        self.timeouts = Timeouts()
+        self.prices: Bounded[Hashable, Price] = Bounded()
+
+
+class State:
+    def __init__(self, stream: Stream) -> None:
+        self.stream = stream
+        self.lock = threading.Lock()  # guards gates, pacers and ceilings; never held across a wait or a callback
+        self._endpoints: Bounded[Hashable, Endpoint] = Bounded(256)
+        self._ceilings: Bounded[Limit, Pacer] = Bounded()
+
+    def endpoint(self, identity: Hashable) -> Endpoint:
+        with self.lock:
+            return self._endpoints.setdefault(identity, Endpoint())
+
+    def ceiling(self, limit: Limit, now: float) -> Pacer:
+        """Call with the lock held."""
+        if limit not in self._ceilings:
+            self._ceilings[limit] = Pacer(Scope(*limit[:3]), Line(limit.rate, now, balance=limit.rate), now)
+        return self._ceilings[limit]
+
+    def paces(self) -> tuple[Pace, ...]:
+        with self.lock:
+            pacers = list(self._ceilings.values())
+            for endpoint in self._endpoints.values():
+                endpoint.pacers.forget_recovered(clock.now())
+                pacers += [pacer for pacer in endpoint.pacers.by_scope.values() if pacer.is_pacing]
+            return tuple(
+                Pace(str(each.scope), each.line.rate, each.line.waiters, learned=bool(each.cause)) for each in pacers
+            )

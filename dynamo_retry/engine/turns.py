@@ -1,0 +1,139 @@
+"""The waits before an attempt: backoff, the outage gate, then each pacer. If its turn never comes, the call stops."""
+
+import math
+from collections.abc import Generator
+
+from dynamo_retry import clock
+from dynamo_retry.engine.call import Call
+from dynamo_retry.flow.demand import Entry, Scope
+from dynamo_retry.flow.line import Line, Price
+from dynamo_retry.flow.pacers import Pacer
+from dynamo_retry.policy.backoff import Stop
+from dynamo_retry.policy.batches import OPERATIONS as BATCH_OPERATIONS
+from dynamo_retry.policy.names import short_name
+
+Waits = Generator[float, None, None]
+
+_SHORTEST_NAP, _WHOLE_NAP, _LONGEST_GATE_NAP = 0.001, 0.1, 0.5
+
+
+def may_wait(call: Call) -> bool:
+    """A quick test that lets a healthy call skip `take_turn`."""
+    endpoint = call.endpoint
+    if endpoint.pacers.by_scope or endpoint.gate.line or call.settings.limits:
+        return True
+    return call.block_end < math.inf and call.started >= call.latest_start(call.started)
+
+
+def take_turn(call: Call, backoff: float = 0.0) -> Waits:
+    if backoff:
+        yield from _nap(call, backoff)
+    gate = call.endpoint.gate
+    if gate.line and call.settings.pacing and call.attempt_limit.attempts > 1:
+        yield from _pass_gate(call, gate.line)
+    call.paid = paid = {}
+    queued_at = clock.now()
+    for pacer, entries in pacers_for(call).items():
+        least = sum(entry.units for entry in entries)
+        yield from _pass_pacer(call, pacer, least, queued_at)
+        if call.stop:
+            return
+        paid[pacer] = least
+    now = clock.now()
+    # A wait that was planned to end in time is forgiven a timer's lateness.
+    if now >= (call.end if call.history else call.latest_start(now)):
+        call.stop = Stop.DEADLINE
+    elif paid:
+        call.ask_for_capacity()
+
+
+def pacers_for(call: Call) -> dict[Pacer, list[Entry]]:
+    pacers, limits = call.endpoint.pacers, call.settings.limits
+    found: dict[Pacer, list[Entry]] = {}
+    if not (pacers.by_scope or limits):
+        return found
+    entries, now = call.demand(), clock.now()
+    with call.state.lock:
+        pacers.forget_recovered(now)
+        if call.settings.pacing:
+            covering = pacers.covering(entries, retry=call.failure is not None)
+            found.update((pacer, covered) for pacer, covered in covering.items() if pacer.is_pacing)
+        for limit in limits:
+            scope = Scope(*limit[:3])
+            if covered := [
+                each for each in entries if each.scope._replace(table=short_name(each.scope.table)) == scope
+            ]:
+                found[call.state.ceiling(limit, now)] = covered
+    return found
+
+
+def _nap(call: Call, seconds: float) -> Waits:
+    start = clock.now()
+    yield max(seconds, _SHORTEST_NAP) if seconds else 0.0
+    call.troubled().waited += clock.now() - start
+
+
+def _until_next_look(wait: float) -> float:
+    """The rate may rise meanwhile, so a long wait is taken by halves."""
+    return wait if wait <= _WHOLE_NAP else wait / 2
+
+
+def _pass_gate(call: Call, line: Line) -> Waits:
+    """Nobody is turned away here: a call that cannot wait any longer makes its attempt, and gets the real error."""
+    gate, lock = call.endpoint.gate, call.state.lock
+    with lock:
+        gate.forget_if_quiet(clock.now())
+        ticket = line.join(1, Price(), clock.now())
+    try:
+        while True:
+            with lock:
+                now = clock.now()
+                patience = min(call.latest_start(now), gate.since + call.budget if gate.down else math.inf) - now
+                if patience <= 0 or gate.line is not line or not (wait := line.wait(ticket, now)):
+                    return
+            call.troubled()
+            yield from _nap(
+                call, min(_until_next_look(wait), _LONGEST_GATE_NAP, call.latest_start(now) - now, patience)
+            )
+    finally:
+        with lock:
+            line.leave(ticket)
+
+
+def _pass_pacer(call: Call, pacer: Pacer, least: float, queued_at: float) -> Waits:
+    line, lock, setting = pacer.line, call.state.lock, call.settings.max_queue_wait
+    queue_end = math.inf if setting == "auto" else queued_at + setting
+    is_batch = call.operation in BATCH_OPERATIONS
+    # A bulk load into a small table must be slow, not fail, however many threads share the queue.
+    patient = is_batch and call.settings.deadline == "auto"
+    with lock:
+        looked_at = clock.now()
+        ticket = line.join(least, call.price, looked_at, retry=call.failure is not None)
+    try:
+        while True:
+            with lock:
+                now = clock.now()
+                if not (wait := line.wait(ticket, now)):
+                    return
+                pacer.needed_at = now
+            if patient and (pacer.accepted_at > queued_at - call.allowance or not pacer.cause):
+                call.restart_deadline(call.progressed_at + now - looked_at)
+            looked_at, history = now, call.troubled()
+            if pacer.cause:
+                history.met(pacer.cause)
+            left = call.latest_start(now) - now
+            if patient:
+                hopeless = now + wait > call.block_end and pacer.is_sure
+            else:
+                hopeless = wait > left and pacer.is_sure and not (is_batch and pacer.cause)
+            if left <= 0 and is_batch and pacer.cause and now + wait <= queue_end:
+                line.charge(ticket.units)
+                return  # DynamoDB can take part of a batch, and any part is progress
+            if hopeless or left <= 0 or now + wait > queue_end:
+                call.stop = Stop.QUEUE if now + wait > queue_end else Stop.DEADLINE
+                call.shed_by = pacer
+                return
+            yield from _nap(call, min(_until_next_look(wait), left))
+    finally:
+        with lock:
+            line.leave(ticket)

@@ -1,0 +1,218 @@
+"""The handlers on one client.
+
+They stay on it for good, and leave a call to botocore's own handlers unless a registration governed the client when the
+call began. So registering and unregistering never changes the rules under a call that is half done.
+"""
+
+import math
+import weakref
+from collections.abc import Callable, Hashable
+from contextlib import closing
+from types import SimpleNamespace
+from typing import Any, Protocol
+
+from dynamo_retry import blocks, clock
+from dynamo_retry.engine import decisions, ending, turns
+from dynamo_retry.engine.call import ClientLimits
+from dynamo_retry.engine.state import Endpoint, State
+from dynamo_retry.hooks import internals, powertools, replies, results, sockets
+from dynamo_retry.hooks.exchange import Exchange, current
+from dynamo_retry.policy import batches, transact
+from dynamo_retry.policy.backoff import AttemptLimit, inherited_limit
+from dynamo_retry.policy.classification import Failure, classify_exception
+from dynamo_retry.settings import Settings
+
+_PARAMS, _CALL, _OUTER = "dynamo_retry.params", "dynamo_retry.call", "dynamo_retry.outer"
+
+
+class Governor(Protocol):
+    _settings: Settings
+    _state: State
+
+
+class ClientHooks:
+    asynchronous = False
+
+    def __init__(self, client: Any, governor: Callable[[], Governor | None]) -> None:
+        self._client, self._governor = weakref.ref(client), governor  # weak, so a dropped client closes at once
+        config = client.meta.config
+        attempts = config.retries.get("total_max_attempts")
+        self._limits = ClientLimits(
+            inherited_limit(attempts, config.retries["mode"] == "legacy") if attempts else AttemptLimit(),
+            config.read_timeout or math.inf,
+            config.connect_timeout or math.inf,
+        )
+        self._identity: Hashable = client.meta.endpoint_url, client.meta.region_name, internals.account_of(client)
+        self._known: tuple[State, Endpoint] | None = None
+        self._stock_retry: internals.Handler | None = None
+
+    def install(self, client: Any, events: Any) -> None:
+        service = client.meta.service_model.service_id.hyphenize()
+        self._stock_retry = internals.handler_with_id(client, f"retry-config-{service}")
+        events.unregister(f"needs-retry.{service}", unique_id=f"retry-config-{service}")
+        events.register(f"needs-retry.{service}", self.needs_retry, unique_id=f"retry-config-{service}")
+        events.register_last(f"before-parameter-build.{service}", self.keep_params)
+        events.register_last(f"before-call.{service}", self.before_call)
+        events.register_first(f"before-parse.{service}", self.before_parse)
+        events.register_first(f"after-call.{service}", self.after_call)  # before the resource layer converts values
+        events.register_first(f"after-call-error.{service}", self.after_call_error)
+        for operation in batches.OPERATIONS:
+            events.register_first(f"before-send.{service}.{operation}", self.answer_closing_attempt)
+        # These two would announce botocore's attempt limit, and pace the whole client on top of our pacers.
+        self._mute(events, f"request-created.{service}", "seed_max_attempts", lambda _: True)
+        self._mute(events, "before-send", "on_sending_request", lambda call: call.settings.pacing)
+        self._install_transport(client)
+
+    def keep_params(self, params: dict[str, Any], context: dict[str, Any], **_: Any) -> None:
+        context[_PARAMS] = params  # so that the body need not be parsed
+
+    def before_call(self, model: Any, params: dict[str, Any], context: dict[str, Any], **_: Any) -> Any:
+        context[_OUTER] = current.get()
+        call = self._begin(model.name, params, context)
+        current.set(call)
+        if call is None:
+            return None
+        context[_CALL] = call
+        if call.settings.unsafe_writes == "transact" and call.operation in transact.ACTIONS:
+            call.send_as_transaction()
+            if call.as_transaction:
+                headers = params["headers"]
+                headers["X-Amz-Target"] = headers["X-Amz-Target"].replace(call.operation, "TransactWriteItems")
+        if turns.may_wait(call):
+            return self._wait(turns.take_turn(call), lambda: self._after_first_turn(call, params))
+        return self._send(call, params, call.started)
+
+    def before_parse(self, operation_model: Any, response_dict: dict[str, Any], **_: Any) -> None:
+        call = current.get()
+        if call is not None and call.owner is self:
+            replies.inspect_body(call, response_dict, operation_model.output_shape is not None)
+
+    def needs_retry(
+        self, response: Any, operation: Any, caught_exception: Any, request_dict: dict[str, Any], **more: Any
+    ) -> Any:
+        """Returns 0 to retry, after waiting here, and None to stop. Never False: older botocore retries on that."""
+        call: Exchange | None = request_dict["context"].get(_CALL)
+        if call is None:
+            more.update(response=response, operation=operation, caught_exception=caught_exception)
+            return self._stock_retry and self._stock_retry(request_dict=request_dict, **more)
+        call.replied = False
+        if call.closing:
+            return self._stop(call, response, operation)
+        failure: Failure | None
+        if response is None:
+            failure = classify_exception(caught_exception, asynchronous=self.asynchronous, connecting=call.connecting)
+            call.connecting = False
+        else:
+            failure = replies.read_failure(call, response, operation, self._client)
+        if failure is None:
+            waits = decisions.after_success(call, response[1], len(call.reply_body))
+        else:
+            waits = decisions.after_failure(call, failure)
+        if waits is None:
+            return self._stop(call, response, operation) if call.history or call.asked_capacity else None
+
+        def resume() -> int | None:
+            if call.stop:
+                return self._stop(call, response, operation)
+            self._send(call, request_dict, clock.now())
+            return 0
+
+        return self._wait(waits, resume)
+
+    def answer_closing_attempt(self, request: Any, **_: Any) -> Any:
+        call = current.get()
+        if call is None or not call.closing:
+            return None
+        request.url = "http://127.0.0.1/"  # later handlers still run, and moto's would apply the write
+        return SimpleNamespace(url=request.url, status_code=200, headers={}, raw=None, content=self._content(b"{}"))
+
+    def after_call(self, parsed: dict[str, Any], context: dict[str, Any], **_: Any) -> None:
+        call = self._end(context)
+        if call is not None and (error := results.conclude(call, self._client(), parsed)):
+            raise error
+
+    def after_call_error(self, exception: Exception, context: dict[str, Any], **_: Any) -> None:
+        call: Exchange | None = context.get(_CALL)
+        if call is not None and call.stop is None and (call.replied or call.history):
+            # Raised outside the retry loop: by the parser, or while the next attempt was being signed.
+            decisions.abandon(call, replies.unreadable() if call.replied else exception)
+        call = self._end(context)
+        if call is not None and (error := results.conclude(call, self._client())) and error is not exception:
+            raise error
+
+    def _begin(self, operation: str, request_dict: dict[str, Any], context: dict[str, Any]) -> Exchange | None:
+        governor, params = self._governor(), context.get(_PARAMS)
+        if governor is None or params is None:
+            return None
+        settings, state, block_end = governor._settings, governor._state, math.inf
+        if not settings.enabled:
+            return None
+        if block := blocks.current.get():
+            settings, block_end = block.applied_to(settings), block.end
+            if not settings.enabled:
+                return None
+            if operation in powertools.OPERATIONS and powertools.is_closing_a_record(block_end):
+                block_end = math.inf
+        known = self._known
+        if known is None or known[0] is not state:
+            known = self._known = state, state.endpoint(self._identity)
+        limits = self._limits
+        if context.get("read_timeout"):  # from the caller's own handler
+            limits = limits._replace(read_timeout=context["read_timeout"])
+        call = Exchange(operation, params, request_dict["body"], settings, state, known[1], limits, block_end)
+        call.owner = self
+        return call
+
+    def _after_first_turn(self, call: Exchange, request_dict: dict[str, Any]) -> None:
+        if call.stop is None:
+            return self._send(call, request_dict, clock.now())
+        current.set(request_dict["context"][_OUTER])
+        raise results.conclude(call, self._client()) or AssertionError
+
+    def _send(self, call: Exchange, request_dict: dict[str, Any], now: float) -> None:
+        call.begin_attempt(now)
+        request_dict["body"] = call.body
+        request_dict["context"]["read_timeout"] = call.timeout if call.timeout < math.inf else None
+
+    def _stop(self, call: Exchange, response: Any, model: Any) -> int | None:
+        if call.batch and ending.choose(call) is ending.Ending.RESULT:
+            if response is None:  # only a reply can be returned, so ask for an attempt that we answer ourselves
+                call.closing = True
+                return 0
+            results.deliver_batch(call, response, model)
+        elif call.asked_capacity and response is not None:
+            response[1].pop("ConsumedCapacity", None)
+        return None
+
+    def _end(self, context: dict[str, Any]) -> Exchange | None:
+        """The call, if it has anything to tell."""
+        if _OUTER in context:  # not for a Stubber's replies
+            current.set(context.pop(_OUTER))
+        call: Exchange | None = context.pop(_CALL, None)
+        if call is None or call.history:
+            return call
+        call.state.stream.tally.healthy((*call.target, call.operation))
+        return None
+
+    def _mute(self, events: Any, event: str, name: str, when: Callable[[Exchange], bool]) -> None:
+        for stock in internals.handlers_for(events, event):
+            if getattr(stock, "__name__", None) == name:
+
+                def muted(stock: internals.Handler = stock, **kwargs: Any) -> Any:
+                    call = current.get()
+                    return None if call is not None and call.owner is self and when(call) else stock(**kwargs)
+
+                events.unregister(event, stock)
+                events.register(event, muted)
+
+    def _wait(self, waits: turns.Waits, then: Callable[[], Any]) -> Any:
+        with closing(waits):  # an interrupt gives up the place in the queue
+            for seconds in waits:
+                clock.sleep(seconds)
+        return then()
+
+    def _content(self, body: bytes) -> Any:
+        return body
+
+    def _install_transport(self, client: Any) -> None:
+        sockets.install(client)

@@ -1,0 +1,59 @@
+"""A single-item write as a one-item transaction, and its reply as if it had not been one. All of it is wire JSON."""
+
+import uuid
+from collections.abc import Mapping
+from typing import Any
+
+from dynamo_retry.policy.classification import CANCELLED, ENTRY_ERRORS
+
+ACTIONS = {"PutItem": "Put", "UpdateItem": "Update", "DeleteItem": "Delete"}
+
+_TOP_LEVEL = {"ReturnConsumedCapacity", "ReturnItemCollectionMetrics"}
+_IN_ACTION = {
+    "TableName",
+    "Item",
+    "Key",
+    "UpdateExpression",
+    "ConditionExpression",
+    "ExpressionAttributeNames",
+    "ExpressionAttributeValues",
+    "ReturnValuesOnConditionCheckFailure",
+}
+
+
+def obstacle(operation: str, request: Mapping[str, Any]) -> str | None:
+    """What, if anything, a transaction cannot express."""
+    for name, value in request.items():
+        if name not in _TOP_LEVEL and name not in _IN_ACTION and (name, value) != ("ReturnValues", "NONE"):
+            return name
+    return "no UpdateExpression" if operation == "UpdateItem" and "UpdateExpression" not in request else None
+
+
+def as_transaction(operation: str, request: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        "TransactItems": [{ACTIONS[operation]: {name: request[name] for name in request if name in _IN_ACTION}}],
+        "ClientRequestToken": str(uuid.uuid4()),
+        **{name: request[name] for name in request if name in _TOP_LEVEL},
+    }
+
+
+def as_single_result(reply: Mapping[str, Any], transaction: Mapping[str, Any]) -> dict[str, Any]:
+    result = {}
+    if transaction.get("ReturnConsumedCapacity", "NONE") != "NONE" and reply.get("ConsumedCapacity"):
+        result["ConsumedCapacity"] = reply["ConsumedCapacity"][0]
+    for metrics in (reply.get("ItemCollectionMetrics") or {}).values():
+        if metrics:
+            result["ItemCollectionMetrics"] = metrics[0]
+    return result
+
+
+def as_single_error(reply: Mapping[str, Any]) -> dict[str, Any] | None:
+    """The error that the plain write would have had, if the reply is a cancellation."""
+    namespace, separator, code = str(reply.get("__type")).rpartition("#")
+    reasons = reply.get("CancellationReasons")
+    if code != CANCELLED or not isinstance(reasons, list) or not reasons or not isinstance(reasons[0], dict):
+        return None
+    reason = reasons[0]
+    name = ENTRY_ERRORS.get(str(reason.get("Code")), f"{reason.get('Code')}Exception")
+    error = {"__type": f"{namespace}{separator}{name}", "message": reason.get("Message", "")}
+    return error | ({"Item": reason["Item"]} if reason.get("Item") else {})

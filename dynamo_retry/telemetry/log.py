@@ -1,0 +1,74 @@
+"""The `dynamo_retry` logger: each retry at DEBUG, and warnings that cannot flood."""
+
+import logging
+import math
+import threading
+from collections import deque
+from collections.abc import Hashable
+
+from dynamo_retry import clock
+from dynamo_retry.bounded import Bounded
+from dynamo_retry.policy.classification import Kind
+from dynamo_retry.policy.names import printable
+from dynamo_retry.policy.reasons import describe_throttle
+from dynamo_retry.telemetry.records import CallRecord, OutageRecord, Record, RetryRecord
+
+logger = logging.getLogger("dynamo_retry")
+
+_QUIET_SECONDS = 60.0  # between two warnings on one subject
+_MOST_WARNINGS = 20  # in that time, on all subjects
+
+
+class Log:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._quiet_until: Bounded[Hashable, float] = Bounded()
+        self._recent = deque([-math.inf] * _MOST_WARNINGS, maxlen=_MOST_WARNINGS)
+
+    def write(self, record: Record) -> None:
+        if isinstance(record, OutageRecord):
+            if self._is_due("outage", record.started):
+                started = "DynamoDB is failing nearly every request; calls now wait behind a few probes"
+                logger.warning("%s", started if record.started else f"DynamoDB is back after {record.seconds:.1f} s")
+        elif isinstance(record, RetryRecord):
+            if logger.isEnabledFor(logging.DEBUG):
+                details = printable(" ".join([record.code, *(each.reason for each in record.reasons)]))
+                text = "%s: attempt %d met %s (%s); retrying in %.3f s"
+                logger.debug(text, _subject(record), record.attempt, details, record.kind, record.wait)
+            if record.kind is Kind.THROTTLE and self._is_due("throttle", record.table, record.index, record.reasons):
+                logger.warning("%s is being throttled. %s", _subject(record), describe_throttle(record.reasons))
+        elif record.gave_up and self._is_due("gave up", record.table, record.operation, record.stopped):
+            logger.warning("%s", _giving_up(record))
+
+    def not_transactable(self, operation: str, obstacle: str) -> None:
+        if self._is_due("transact", quiet=math.inf):
+            text = "%s with %s cannot be sent as a transaction; such writes are treated as under UNSAFE_WRITES=raise"
+            logger.warning(text, operation, obstacle)
+
+    def listener_failed(self, error: Exception) -> None:
+        if self._is_due("listener", type(error).__name__):
+            logger.warning("A subscriber or metrics exporter failed; the call goes on", exc_info=error)
+
+    def _is_due(self, *subject: Hashable, quiet: float = _QUIET_SECONDS) -> bool:
+        now = clock.now()
+        with self._lock:
+            if now < self._quiet_until.get(subject, -math.inf) or now - self._recent[0] < _QUIET_SECONDS:
+                return False
+            self._quiet_until[subject] = now + quiet
+            self._recent.append(now)
+            return True
+
+
+def _subject(record: RetryRecord | CallRecord) -> str:
+    where = "/".join(filter(None, (record.table, record.index)))
+    return printable(f"{record.operation} on {where}" if where else record.operation)
+
+
+def _giving_up(record: CallRecord) -> str:
+    text = (
+        f"{_subject(record)} gave up ({record.stopped}) after {record.attempts} attempts in {record.elapsed:.1f} s: "
+        f"{printable(record.code or 'not sent')}."
+    )
+    if record.outcome_unknown:
+        return f"{text} The write may or may not have been applied."
+    return f"{text} {describe_throttle(record.reasons, record.elapsed)}" if record.throttles or record.reasons else text
