@@ -46,4 +46,4 @@ class DeadlineExceeded(BotoCoreError, TimeoutError):  # type: ignore[misc]
     fmt = "{operation_name} was not sent: {cause}"
 
     def __init__(self, *, operation_name: str, cause: str) -> None:
-        super().__init__(operation_name=operation_name, cause=cause)
+        BotoCoreError.__init__(self, operation_name=operation_name, cause=cause)

@@ -7,7 +7,6 @@ from typing import Any
 
 from dynamo_retry import settings as configuration
 from dynamo_retry.engine.state import State
-from dynamo_retry.hooks import targets
 from dynamo_retry.settings import Settings
 from dynamo_retry.telemetry.report import report
 from dynamo_retry.telemetry.stats import Stats
@@ -20,6 +19,8 @@ class Registration:
     """The plugin on one target, with all that it has learned there. As a context manager, it unregisters at the end."""
 
     def __init__(self, target: Any, settings: Settings) -> None:
+        from dynamo_retry.hooks import targets  # loads most of botocore, which a pytest run may never need
+
         self._settings = settings
         self._subscribers: dict[object, Subscriber] = {}
         self._start_afresh()
@@ -48,7 +49,7 @@ class Registration:
 
     def unregister(self) -> None:
         """Hand the target back to the next registration, or to stock botocore. Calls under way finish as they began."""
-        targets.vacate(self._slot, self)
+        self._slot.vacate(self)
 
     def __enter__(self) -> "Registration":
         return self

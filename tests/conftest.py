@@ -1,4 +1,9 @@
 import os
+import random
+
+import pytest
+
+from dynamo_retry.testing import FakeDynamoDB
 
 for name in [name for name in os.environ if name.startswith(("AWS_", "DYNAMO_RETRY_"))]:
     del os.environ[name]
@@ -10,3 +15,21 @@ os.environ.update(
     AWS_CONFIG_FILE=os.devnull,
     AWS_SHARED_CREDENTIALS_FILE=os.devnull,
 )
+
+
+@pytest.fixture
+def db(instant_retries):
+    """A fake in this process with a table `orders`, keyed by `pk`. Waits only move `dynamo_retry.clock`."""
+    random.seed(0)
+    with FakeDynamoDB() as fake:
+        fake.create_table("orders")
+        yield fake
+
+
+@pytest.fixture
+def server(instant_retries):
+    """The same over real sockets, where hangs and slow replies take real time."""
+    random.seed(0)
+    with FakeDynamoDB(http=True) as fake:
+        fake.create_table("orders")
+        yield fake

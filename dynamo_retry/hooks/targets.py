@@ -26,6 +26,13 @@ _MARK = "_dynamo_retry"
 class Slot:
     governor: Governor | None = None
 
+    def vacate(self, governor: Governor) -> None:
+        with _lock:
+            if self.governor is governor:
+                self.governor = None
+                if self is _process:
+                    botocore.unregister_initializer(_watch)
+
 
 _process = Slot()
 _sessions: "weakref.WeakKeyDictionary[Any, Slot]" = weakref.WeakKeyDictionary()
@@ -39,14 +46,6 @@ def occupy(target: Any, governor: Governor) -> Slot:
         slot = _slot_of(target)
         slot.governor = governor
         return slot
-
-
-def vacate(slot: Slot, governor: Governor) -> None:
-    with _lock:
-        if slot.governor is governor:
-            slot.governor = None
-            if slot is _process:
-                botocore.unregister_initializer(_watch)
 
 
 def _slot_of(target: Any) -> Slot:
