@@ -274,6 +274,14 @@ def test_capacity_cuts_batches_short_and_cancels_transactions(db, client):
     assert db.items("orders") == [{"pk": "a"}, {"pk": "b"}]
 
 
+def test_a_committed_transaction_cannot_be_cancelled(db, client):
+    request = {"TransactItems": [{"Update": ADD}], "ClientRequestToken": "t"}
+    client.transact_write_items(**request)
+    db.cancel("TransactionConflict")
+    client.transact_write_items(**request)
+    assert db.items("orders") == [{"pk": "a", "n": 1}]
+
+
 def test_scripted_partial_batches_and_cancellations(db, client):
     db.partial(1, times=2, code="InternalServerError")
     db.partial(0)

@@ -101,6 +101,8 @@ class Faults:
             checks.text("a reason", reason)
 
         def fault(exchange: Exchange) -> Reply:
+            if exchange.service.tokens.has_committed(exchange.body):
+                return exchange.apply()  # a cancellation would say that nothing was written
             codes = [*reasons, *["None"] * (len(exchange.entries) - len(reasons))]
             if {"ThrottlingError", wire.PROVISIONED} & set(codes):
                 exchange.service.counts.refused += len(exchange.entries)

@@ -9,7 +9,7 @@ from typing import Any
 from botocore.awsrequest import AWSResponse
 from botocore.exceptions import ConnectionClosedError, EndpointConnectionError, ReadTimeoutError
 from botocore.httpsession import URLLib3Session
-from urllib3 import HTTPResponse, Timeout
+from urllib3 import HTTPResponse
 from urllib3.exceptions import ProtocolError
 
 from dynamo_retry import clock
@@ -44,18 +44,19 @@ def _intercept() -> None:
         if respond is None:
             return original(session, request)
         headers = {name: v.decode() if isinstance(v, bytes) else v for name, v in request.headers.items()}
-        return _deliver(respond(headers, request.body or b"", 0), request, _read_timeout(session, request))
+        reply = respond(headers, request.body or b"", 0)
+        slow = reply.delay or reply.delivery in ("hang", "drip")
+        return _deliver(reply, request, _read_timeout(session, request) if slow else _NO_TIMEOUT)
 
     vars(send)["fake_dynamodb"] = True
     URLLib3Session.send = send
 
 
 def _read_timeout(session: Any, request: Any) -> float:
-    timeout = (getattr(request, "context", None) or {}).get("read_timeout")
-    if timeout is None:
-        timeout = session._manager.connection_pool_kw["timeout"]  # what a real connection would be given
-    if isinstance(timeout, Timeout):
-        timeout = timeout.clone().read_timeout
+    """What a real connection would be given. The pool has the last word, and asking it opens no socket."""
+    pool = session._manager.connection_from_url(request.url)
+    asked = (getattr(request, "context", None) or {}).get("read_timeout")
+    timeout = pool._get_timeout(pool.timeout if asked is None else asked).read_timeout
     return timeout if isinstance(timeout, int | float) else _NO_TIMEOUT
 
 

@@ -31,7 +31,7 @@ class Service:
         self.store = Store()
         self.capacity = Capacity()
         self.counts = Counts()
-        self._tokens = Tokens()
+        self.tokens = Tokens()
 
     def run(self, operation: str, body: Json, entries: list[Entry], cut: Cut | None = None) -> Json:
         try:
@@ -137,7 +137,7 @@ class Service:
         return {"Responses": responses}
 
     def _transaction(self, meter: Meter, operation: str, body: Json, entries: list[Entry]) -> Json:
-        if (result := self._tokens.replay(body)) is not None:
+        if (result := self.tokens.replay(body)) is not None:
             for entry in entries:
                 meter.read(entry, 0 if entry.action == "Statement" else units.size(self.store.item(entry)))
             return result
@@ -153,7 +153,7 @@ class Service:
             result = self._statements_together(meter, entries)
         else:
             result = perform(self.store, meter, operation, body, entries)
-        self._tokens.remember(body, result)
+        self.tokens.remember(body, result)
         return result
 
     def _statements_together(self, meter: Meter, entries: list[Entry]) -> Json:

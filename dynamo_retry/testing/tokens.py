@@ -12,13 +12,16 @@ class Tokens:
     def __init__(self) -> None:
         self._committed: OrderedDict[str, tuple[float, Json, Json]] = OrderedDict()
 
-    def replay(self, body: Json) -> Json | None:
-        """The first reply, if this request has already committed."""
+    def has_committed(self, body: Json) -> bool:
         while self._committed and next(iter(self._committed.values()))[0] <= clock.now():
             self._committed.popitem(last=False)
-        if (token := body.get("ClientRequestToken")) not in self._committed:
+        return body.get("ClientRequestToken") in self._committed
+
+    def replay(self, body: Json) -> Json | None:
+        """The first reply, if this request has already committed."""
+        if not self.has_committed(body):
             return None
-        _, first, result = self._committed[str(token)]
+        _, first, result = self._committed[body["ClientRequestToken"]]
         if first != _essence(body):
             message = "The request uses the same client token as a previous, but non-identical request."
             raise ServiceError("IdempotentParameterMismatchException", message)
