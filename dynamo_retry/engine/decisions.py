@@ -1,5 +1,7 @@
 """After each attempt: the waits before the next one, or None if the call is over."""
 
+import json
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -45,6 +47,8 @@ def after_failure(call: Call, failure: Failure) -> Waits | None:
         call.doubt = failure
     elif failure.cancelled and call.doubt and call.safety is Safety.TOKEN:
         call.doubt = None  # had the doubtful attempt committed, this one would have been answered with success
+        call.token_end = math.inf
+        call.restart_deadline(call.progressed_at)
     return _retry(call, failure, now)
 
 
@@ -74,13 +78,15 @@ def _after_round(call: Call, reply: Mapping[str, Any], size: int, now: float) ->
     if not call.settings.complete_batches or not (call.batch or batch.left):
         if call.history:
             call.history.attempted(None, _request_id(reply))
-        call.failure = call.doubt = None
+        call.failure, call.doubt = None, call.doubt if batch.left else None
         return None
     call.batch, call.failure = batch, failure
     call.troubled().attempted(failure, _request_id(reply))
     if not batch.left:
         call.doubt = None
         return None
+    if call.asked_capacity:
+        batch.request["ReturnConsumedCapacity"] = json.loads(call.body)["ReturnConsumedCapacity"]
     call.request, call.body = batch.request, batch.body()
     if outcome.progressed:
         call.backoff = None

@@ -55,6 +55,8 @@ def record(call: Call, ending: Ending) -> dict[str, Any]:
     unknown = call.doubt is not None
     # Calling again makes a new token, so only a write that repeats harmlessly by itself may be retried when in doubt.
     harmless = not unknown or (call.safety is Safety.REPEATABLE and may_resend(call))
+    if isinstance(call.batch, StatementBatch) and call.batch.progressed and not call.reads:
+        harmless = False  # some of its statements have been applied
     result = CallRecord(
         call.operation,
         *call.target,

@@ -18,15 +18,15 @@ from dynamo_retry.policy.batches import REMAINDERS, ItemBatch, StatementBatch
 from dynamo_retry.policy.classification import THROUGHPUT_EXCEEDED, Failure, Kind
 from dynamo_retry.policy.names import printable
 from dynamo_retry.policy.reasons import describe_throttle
+from dynamo_retry.policy.transact import ACTIONS
 
 _STOPS = {Stop.QUEUE: "it would have queued for longer than MAX_QUEUE_WAIT", Stop.DEADLINE: "too little time was left"}
+_LOOK_FIRST = "Read the item, or describe the resource, to see whether it was, before you write again."
 
 
 def deliver_batch(call: Exchange, response: Any, model: Any) -> None:
     """Turn the last reply, whatever it was, into the merged response."""
     http, parsed = response
-    if isinstance(call.batch, StatementBatch) and call.doubt:
-        call.batch.mark_unknown(f"The statement may or may not have been applied: {call.doubt.code}")
     metadata = parsed["ResponseMetadata"] | {"HTTPStatusCode": 200}
     parsed.clear()
     parsed.update(_merged(call, model), ResponseMetadata=metadata)
@@ -36,6 +36,8 @@ def deliver_batch(call: Exchange, response: Any, model: Any) -> None:
 def conclude(call: Exchange, client: Any, parsed: dict[str, Any] | None = None) -> Exception | None:
     """Annotates `parsed`, the last reply if there was one. Returns the error to raise, if botocore's will not do."""
     how = ending.choose(call)
+    if how is Ending.RESULT and parsed is None and call.batch:
+        how = Ending.BATCH_INCOMPLETE  # botocore is raising, and its error would hide the work that was done
     notes = ending.record(call, how)
     if how is Ending.RESULT:
         if parsed is not None:
@@ -92,7 +94,8 @@ def _outcome_unknown(call: Exchange, client: Any) -> Exception:
     item = call.failure.response.get("Item") if call.failure else None
     if item is not None:
         item = _in_callers_types({"Item": item}, client, "GetItem")["Item"]
-    response = _response(OutcomeUnknown.__name__, f"{message} {UNKNOWN_ADVICE}", call.doubt.request_id)
+    advice = UNKNOWN_ADVICE if call.operation in ACTIONS and call.settings.unsafe_writes != "transact" else _LOOK_FIRST
+    response = _response(OutcomeUnknown.__name__, f"{message} {advice}", call.doubt.request_id)
     error = OutcomeUnknown(response, call.operation, item)
     error.__cause__ = call.doubt.error
     return error
@@ -105,15 +108,19 @@ def _batch_incomplete(call: Exchange, client: Any) -> Exception:
     model = client.meta.service_model.operation_model(call.operation)
     partial = _in_callers_types(_merged(call, model), client, call.operation)
     state = "may not have been" if call.doubt else "were not"
-    message = f"{batch.left} of the batch's {batch.total} entries {state} processed; the error's .unprocessed has them."
+    member = REMAINDERS.get(call.operation)
+    where = ".unprocessed has them" if member else ".partial has each statement's result"
+    message = f"{batch.left} of the batch's {batch.total} entries {state} processed; the error's {where}."
     response = _response(code, message, failure.request_id)
-    error = BatchIncomplete(response, call.operation, partial[REMAINDERS[call.operation]], partial)
+    error = BatchIncomplete(response, call.operation, partial[member] if member else {}, partial)
     error.__cause__ = failure.error
     return error
 
 
 def _merged(call: Exchange, model: Any) -> dict[str, Any]:
     assert call.batch is not None
+    if isinstance(call.batch, StatementBatch) and call.doubt:
+        call.batch.mark_unknown(f"The statement may or may not have been applied: {call.doubt.code}")
     response = call.batch.response()
     if member := REMAINDERS.get(call.operation):
         # Through botocore's parser, since what is left may never have been in a reply, and blobs are still base64.

@@ -17,6 +17,7 @@ REMAINDERS = {"BatchWriteItem": "UnprocessedItems", "BatchGetItem": "Unprocessed
 OPERATIONS = frozenset({*REMAINDERS, "BatchExecuteStatement"})
 
 _SIZE_LIMITED = 900_000  # a reply this large may have been cut at the 1 MB that one partition returns
+_NO_RESULT = {"Code": "InternalServerError", "Message": "The reply had no result for this statement"}
 
 
 class Round(NamedTuple):
@@ -123,8 +124,9 @@ class StatementBatch(Batch):
     def absorb(self, reply: Mapping[str, Any], size: int) -> Round:
         self._add_capacity(reply)
         before, again = self.left, []
-        for place, statement, result in zip(self._places, self.request["Statements"], reply["Responses"], strict=False):
-            self._results[place] = result
+        results = iter(reply.get("Responses", ()))
+        for place, statement in zip(self._places, self.request["Statements"], strict=True):
+            result = self._results[place] = next(results, {"Error": dict(_NO_RESULT)})
             code = result.get("Error", {}).get("Code")
             if (kind := entry_kind(code)) in self._worth_resending:
                 again.append((place, statement, kind, code))

@@ -40,7 +40,7 @@ def as_transaction(operation: str, request: Mapping[str, Any]) -> dict[str, Any]
 def as_single_result(reply: Mapping[str, Any], transaction: Mapping[str, Any]) -> dict[str, Any]:
     result = {}
     if transaction.get("ReturnConsumedCapacity", "NONE") != "NONE" and reply.get("ConsumedCapacity"):
-        result["ConsumedCapacity"] = reply["ConsumedCapacity"][0]
+        result["ConsumedCapacity"] = _totals_only(reply["ConsumedCapacity"][0])
     for metrics in (reply.get("ItemCollectionMetrics") or {}).values():
         if metrics:
             result["ItemCollectionMetrics"] = metrics[0]
@@ -54,6 +54,17 @@ def as_single_error(reply: Mapping[str, Any]) -> dict[str, Any] | None:
     if code != CANCELLED or not isinstance(reasons, list) or not reasons or not isinstance(reasons[0], dict):
         return None
     reason = reasons[0]
+    if reason.get("Code") in (None, "None"):
+        return None
     name = ENTRY_ERRORS.get(str(reason.get("Code")), f"{reason.get('Code')}Exception")
     error = {"__type": f"{namespace}{separator}{name}", "message": reason.get("Message", "")}
     return error | ({"Item": reason["Item"]} if reason.get("Item") else {})
+
+
+def _totals_only(capacity: Mapping[str, Any]) -> dict[str, Any]:
+    """Only a transaction splits its units into reads and writes."""
+    return {
+        name: _totals_only(value) if isinstance(value, Mapping) else value
+        for name, value in capacity.items()
+        if isinstance(value, Mapping) or name not in ("ReadCapacityUnits", "WriteCapacityUnits")
+    }
