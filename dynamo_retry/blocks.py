@@ -4,8 +4,7 @@ import dataclasses
 import functools
 import inspect
 import math
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from datetime import timedelta
 from typing import Any, Protocol, TypeVar, cast, overload
@@ -45,32 +44,14 @@ class Block:
 current: ContextVar[Block | None] = ContextVar("dynamo_retry.block", default=None)
 
 
-@contextmanager
-def override(**settings: Any) -> Iterator[None]:
-    """Use other settings for the calls inside."""
-    token = current.set(Block(current.get(), math.inf, from_keywords(settings)))
-    try:
-        yield
-    finally:
-        current.reset(token)
+class Opener:
+    """Opens a block, as a context manager or a decorator. It keeps no state, so threads and tasks can share one."""
 
-
-class Deadline:
-    """What `deadline()` returns. It keeps no state of its own, so threads and tasks can share one."""
-
-    def __init__(self, limit: float | LambdaContext | None, reserve: float | None) -> None:
-        self._limit, self._reserve = limit, reserve
+    def __init__(self, changes: Mapping[str, Any]) -> None:
+        self._changes = changes
 
     def __enter__(self) -> None:
-        if self._limit is None:
-            raise TypeError("deadline() needs seconds or a Lambda context, unless it decorates a Lambda handler")
-        if isinstance(self._limit, (int, float)):
-            seconds = self._limit - (self._reserve or 0)
-        else:
-            reserve = _LAMBDA_RESERVE if self._reserve is None else self._reserve
-            millis = self._limit.get_remaining_time_in_millis()
-            seconds = millis / 1000 - reserve if isinstance(millis, (int, float)) else math.inf  # a test's bare Mock
-        current.set(Block(current.get(), clock.now() + seconds, {}))
+        current.set(Block(current.get(), self._end(), self._changes))
 
     def __exit__(self, *_: object) -> None:
         block = current.get()
@@ -78,7 +59,7 @@ class Deadline:
 
     def __call__(self, function: Function) -> Function:
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-            raise TypeError("a deadline cannot decorate a generator: put `with deadline(...)` around the loop over it")
+            raise TypeError("a generator runs after its call has returned: put a `with` block around the loop over it")
 
         @functools.wraps(function)
         def limited(*args: Any, **kwargs: Any) -> Any:
@@ -92,6 +73,28 @@ class Deadline:
 
         return cast(Function, limited_async if inspect.iscoroutinefunction(function) else limited)
 
+    def _end(self) -> float:
+        return math.inf
+
+    def _for_arguments(self, *arguments: Any) -> "Opener":
+        return self
+
+
+class Deadline(Opener):
+    def __init__(self, limit: float | LambdaContext | None, reserve: float | None) -> None:
+        super().__init__({})
+        self._limit, self._reserve = limit, reserve
+
+    def _end(self) -> float:
+        if self._limit is None:
+            raise TypeError("deadline() needs seconds or a Lambda context, unless it decorates a Lambda handler")
+        if isinstance(self._limit, (int, float)):
+            return clock.now() + self._limit - (self._reserve or 0)
+        millis = self._limit.get_remaining_time_in_millis()
+        if not isinstance(millis, (int, float)):  # a test's bare Mock
+            return math.inf
+        return clock.now() + millis / 1000 - (_LAMBDA_RESERVE if self._reserve is None else self._reserve)
+
     def _for_arguments(self, *arguments: Any) -> "Deadline":
         if self._limit is not None:
             return self
@@ -100,6 +103,11 @@ class Deadline:
             raise TypeError("a bare @deadline is for a Lambda handler(event, context); elsewhere give it seconds")
         # Tests often call handler(event, None).
         return Deadline(math.inf if context is None else context, self._reserve)
+
+
+def override(**settings: Any) -> Opener:
+    """Other settings for the calls inside, as a context manager or a decorator."""
+    return Opener(from_keywords(settings))
 
 
 @overload

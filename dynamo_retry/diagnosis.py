@@ -1,12 +1,13 @@
 """`explain()` and `is_retryable()`: what an error or a response says about its call."""
 
+import traceback
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from botocore.exceptions import BotoCoreError, ClientError
+from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, ParamValidationError
 
-from dynamo_retry.errors import BatchIncomplete, OutcomeUnknown
+from dynamo_retry.errors import BatchIncomplete, DeadlineExceeded, OutcomeUnknown
 from dynamo_retry.policy.classification import Failure, Kind, classify_exception, classify_reply
 from dynamo_retry.policy.names import printable
 from dynamo_retry.policy.reasons import ThrottlingReason, read_reasons, throttle_advice
@@ -69,15 +70,11 @@ def explain(error_or_response: BaseException | Mapping[str, Any]) -> Diagnosis:
     errors = list(_botocore_errors(error_or_response))
     # PynamoDB's copy of an error drops the metadata, so look for the original.
     error = next(filter(_notes, errors), errors[-1] if errors else error_or_response)
-    if not isinstance(error, ClientError):
-        return _diagnose(classify_exception(error), {}, _notes(error))
-    failure = classify_reply(error, error.response)
-    unknown = failure.code == OutcomeUnknown.__name__
-    if unknown or (failure.ambiguous and error.operation_name and not is_read(error.operation_name, {})):
-        assumed = {"OutcomeUnknown": True, "Retryable": not unknown and error.operation_name in _NEVER_COUNT}
+    if isinstance(error, ClientError):
+        failure, metadata = classify_reply(error, error.response), error.response.get("ResponseMetadata", {})
     else:
-        assumed = {}
-    return _diagnose(failure, error.response.get("ResponseMetadata", {}), assumed | _notes(error))
+        failure, metadata = classify_exception(error), {}
+    return _diagnose(failure, metadata, _notes(error) or _assumed_notes(error, failure))
 
 
 def is_retryable(error: BaseException) -> bool:
@@ -114,6 +111,26 @@ def _notes(error: BaseException) -> dict[str, Any]:
     return dict(getattr(error, ATTRIBUTE, {}))
 
 
+def _assumed_notes(error: BaseException, failure: Failure) -> dict[str, Any]:
+    """For an error that the plugin did not see."""
+    if isinstance(error, (DeadlineExceeded, NoCredentialsError, ParamValidationError)):
+        return {"Sent": 0, "Retryable": isinstance(error, DeadlineExceeded)}
+    if failure.code == OutcomeUnknown.__name__:
+        return {"OutcomeUnknown": True, "Retryable": False}
+    if failure.ambiguous and (operation := _operation(error)) and not is_read(operation, {}):
+        return {"OutcomeUnknown": True, "Retryable": failure.may_heal and operation in _NEVER_COUNT}
+    return {}
+
+
+def _operation(error: BaseException) -> str | None:
+    """A timeout or a reset does not say what call it ended, but the client's frame in its traceback does."""
+    name: str | None = getattr(error, "operation_name", None)
+    for frame, _ in traceback.walk_tb(None if name else error.__traceback__):
+        if frame.f_globals.get("__name__") in ("botocore.client", "aiobotocore.client"):
+            name = frame.f_locals.get("operation_name", name)
+    return name
+
+
 def _botocore_errors(error: BaseException | None) -> Iterator[BaseException]:
     seen = set()
     while isinstance(error, BaseException) and id(error) not in seen:
@@ -122,4 +139,5 @@ def _botocore_errors(error: BaseException | None) -> Iterator[BaseException]:
             yield error
         if isinstance(error, (OutcomeUnknown, BatchIncomplete)):
             return  # their causes look retryable
-        error = getattr(error, "cause", None) or error.__cause__
+        cause = getattr(error, "cause", None)
+        error = cause if isinstance(cause, BaseException) else error.__cause__

@@ -47,3 +47,6 @@ class DeadlineExceeded(BotoCoreError, TimeoutError):  # type: ignore[misc]
 
     def __init__(self, *, operation_name: str, cause: str) -> None:
         BotoCoreError.__init__(self, operation_name=operation_name, cause=cause)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return *BotoCoreError.__reduce__(self), vars(self)

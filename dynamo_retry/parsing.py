@@ -6,11 +6,11 @@ from collections.abc import Callable, Mapping
 from datetime import timedelta
 from typing import Any, NamedTuple
 
-_UNITS = {
-    **dict.fromkeys(("ms", "msec", "msecs", "millis", "millisecond", "milliseconds"), 0.001),
-    **dict.fromkeys(("", "s", "sec", "secs", "second", "seconds"), 1.0),
-    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60.0),
-    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600.0),
+_UNITS = {  # seconds, as a fraction: 350 * 0.001 is not 0.35
+    **dict.fromkeys(("ms", "msec", "msecs", "millis", "millisecond", "milliseconds"), (1, 1000)),
+    **dict.fromkeys(("", "s", "sec", "secs", "second", "seconds"), (1, 1)),
+    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), (60, 1)),
+    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), (3600, 1)),
 }
 _BOOLEANS = {
     **dict.fromkeys(("true", "yes", "y", "on", "1", "enabled"), True),
@@ -29,7 +29,7 @@ class Limit(NamedTuple):
     rate: float
 
     def __str__(self) -> str:
-        return f"{'/'.join(filter(None, self[:2]))}:{self.access}={self.rate:g}"
+        return f"{'/'.join(filter(None, self[:2]))}:{self.access}={str(self.rate).removesuffix('.0')}"
 
 
 def bare(value: object) -> str:
@@ -45,7 +45,10 @@ def duration(value: object) -> float:
     if isinstance(value, timedelta):
         value = value.total_seconds()
     match = re.fullmatch(rf"({_NUMBER})\s*([a-z]*)", bare(value).lower())
-    if not match or match[2] not in _UNITS or not math.isfinite(seconds := float(match[1]) * _UNITS[match[2]]):
+    if not match or match[2] not in _UNITS:
+        raise ValueError
+    numerator, denominator = _UNITS[match[2]]
+    if not math.isfinite(seconds := float(match[1]) * numerator / denominator):
         raise ValueError
     return seconds
 
@@ -80,6 +83,10 @@ def named(*names: str) -> dict[str, Any]:
 
 boolean = one_of(_BOOLEANS)
 completion = one_of(_BOOLEANS | named("best_effort"))
+jitter = one_of(
+    named("full", "equal", "decorrelated", "none") | {word: "full" if on else "none" for word, on in _BOOLEANS.items()}
+)
+unsafe_writes = one_of(named("raise", "strict", "transact", "resend"))
 timeout = one_of(named("auto") | dict.fromkeys((*_UNLIMITED, "no", "disabled"), "off"), positive_duration)
 
 
@@ -89,7 +96,7 @@ def limited(parse: Callable[[object], Any]) -> Callable[[object], Any]:
 
 
 def function(value: object) -> object:
-    if not callable(value):
+    if not callable(value) or isinstance(value, type):  # `wait_none` for `wait_none()` would fail at the first retry
         raise ValueError
     return value
 

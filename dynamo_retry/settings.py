@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, Literal, NamedTuple
 
 from dynamo_retry import parsing
@@ -32,16 +32,13 @@ class Settings:
     metrics: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        vars(self).update(from_keywords(vars(self)))
+        defaults = {field.name: field.default for field in fields(self)}
+        vars(self).update(defaults | from_keywords(vars(self)))
 
 
 class Rule(NamedTuple):
     parse: Callable[[object], Any]
     accepts: str
-
-
-def _choice(*names: str, **aliases: str) -> Rule:
-    return Rule(parsing.one_of(parsing.named(*names) | aliases), f"{', '.join(names[:-1])} or {names[-1]}")
 
 
 _DURATION = "a duration such as 250ms, 2s or 1m"
@@ -51,10 +48,10 @@ RULES = {
     "max_attempts": Rule(parsing.limited(parsing.count), "auto, unlimited or a whole number from 1"),
     "base_delay": Rule(parsing.duration, _DURATION),
     "max_delay": Rule(parsing.duration, _DURATION),
-    "jitter": _choice("full", "equal", "decorrelated", "none", off="none", false="none"),
-    "wait": Rule(parsing.function, "a tenacity wait, passed as a keyword"),
+    "jitter": Rule(parsing.jitter, "full, equal, decorrelated or none"),
+    "wait": Rule(parsing.function, "a tenacity wait such as wait_fixed(1), passed as a keyword"),
     "attempt_timeout": Rule(parsing.timeout, f"auto, off or, above zero, {_DURATION}"),
-    "unsafe_writes": _choice("raise", "strict", "transact", "resend"),
+    "unsafe_writes": Rule(parsing.unsafe_writes, "raise, strict, transact or resend"),
     "complete_batches": Rule(parsing.completion, "true, false or best_effort"),
     "pacing": Rule(parsing.boolean, "true or false"),
     "max_queue_wait": Rule(parsing.limited(parsing.duration), f"auto, unlimited or {_DURATION}"),

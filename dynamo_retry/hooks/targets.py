@@ -57,6 +57,8 @@ def _slot_of(target: Any) -> Slot:
             for client in _earlier_clients():
                 _mark(client)
         return _process
+    if isinstance(target, type):
+        raise TypeError(f"register() takes a session, client, resource or Table, not the class {target.__name__}")
     if hasattr(target, "get_available_resources"):
         target = internals.inner_session(target)
     if isinstance(target, Session):

@@ -128,14 +128,17 @@ def classify_reply(error: boto.ClientError, body: Mapping[str, Any], modelled: K
 
 def classify_exception(error: Any, *, asynchronous: bool = False, connecting: bool = False) -> Failure:
     """`connecting` says that the error is known to have come before the connection was made."""
-    inner = {cls.__name__ for cause in _causes(error) for cls in type(cause).__mro__}
+    causes = list(_causes(error))
+    inner = {cls.__name__ for cause in causes for cls in type(cause).__mro__}
     transport = (boto.ConnectionError, boto.HTTPClientError, boto.ChecksumError, boto.IncompleteReadError)
     if not isinstance(error, transport) or inner & {"CertificateError", "SSLCertVerificationError"}:
         return Failure(Kind.PERMANENT, type(error).__name__, error=error)
     never_sent = (
         connecting
         or isinstance(error, boto.ConnectTimeoutError)
-        or inner & {"NewConnectionError", "ClientConnectorError", "ConnectError"}
+        or inner & {"NewConnectionError", "ConnectTimeoutError", "ClientConnectorError", "ConnectError"}
+        # http.client refuses a credential with a line break in it, and has no class for that.
+        or any(isinstance(cause, ValueError) and str(cause).startswith("Invalid header") for cause in causes)
         # aiobotocore also raises this one for a reset after the request was read.
         or (isinstance(error, boto.EndpointConnectionError) and not asynchronous and "ClientError" not in inner)
     )
@@ -157,7 +160,7 @@ def _is_fixed_quota(message: str) -> bool:
 
 def _causes(error: BaseException) -> Iterator[BaseException]:
     """The errors that an HTTP library wrapped on the way up. Not `__context__`, which may be the caller's own."""
-    pending, seen = [getattr(error, "kwargs", {}).get("error")], set()
+    pending, seen = [error.kwargs.get("error") if isinstance(error, boto.BotoCoreError) else None], set()
     while pending:
         cause = pending.pop()
         if isinstance(cause, BaseException) and id(cause) not in seen:

@@ -95,13 +95,15 @@ class ThrottlingReason:
 
 def read_reasons(error: Mapping[str, Any]) -> tuple[ThrottlingReason, ...]:
     """The reasons in an error's body or response. What is malformed is skipped, never raised."""
-    entries = error.get("ThrottlingReasons") or error.get("throttlingReasons")
+    entries: list[object] = []
     found = []
-    for entry in entries if isinstance(entries, list) else [entries]:
+    for member in map(error.get, ("ThrottlingReasons", "throttlingReasons")):
+        entries += member if isinstance(member, list) else [member]
+    for entry in entries:
         if isinstance(entry, Mapping):
             reason = entry.get("reason") or entry.get("Reason")
             resource = entry.get("resource") or entry.get("Resource") or entry.get("ResourceArn")
-            if isinstance(reason, str):
+            if reason and isinstance(reason, str):
                 found.append(ThrottlingReason(reason, resource if isinstance(resource, str) else ""))
     return distinct(found)
 
