@@ -1,29 +1,41 @@
 """The same handlers for aiobotocore. Only who sleeps, and how a timeout reaches the socket, differ."""
 
 import asyncio
+import importlib
 import math
+import sys
+import time
 from collections.abc import Awaitable, Callable, Generator
 from contextlib import closing
 from typing import Any
 
 import aiohttp
-from botocore.exceptions import ConnectTimeoutError
+from botocore.exceptions import ConnectTimeoutError, ReadTimeoutError
 
 from dynamo_retry import clock
 from dynamo_retry.engine.turns import Waits
 from dynamo_retry.hooks import internals
 from dynamo_retry.hooks.client import ClientHooks
-from dynamo_retry.hooks.exchange import Exchange, current
-from dynamo_retry.hooks.sockets import finite
+from dynamo_retry.hooks.exchange import LATE_SECONDS, Exchange, current
+from dynamo_retry.hooks.sockets import GRACE_SECONDS, finite, is_stale
+
+if sys.version_info >= (3, 11):
+    from asyncio import timeout
+else:  # aiohttp brings it. `wait_for` would lose a cancellation that comes with the result.
+    from async_timeout import timeout
 
 
 class AsyncClientHooks(ClientHooks):
     asynchronous = True
 
     async def _wait(self, waits: Waits, then: Callable[[], Any]) -> Any:
-        with closing(waits):  # a cancelled task gives up its place in the queue
-            for seconds in waits:
-                await clock.sleep_async(seconds)
+        try:
+            with closing(waits):  # a cancelled task gives up its place in the queue
+                for seconds in waits:
+                    await self._transport.sleep(seconds)
+        except asyncio.CancelledError:
+            current.set(None)  # no after event fires, and under `asyncio.timeout` the task lives on
+            raise
         return then()
 
     def _content(self, body: bytes) -> Any:
@@ -31,8 +43,9 @@ class AsyncClientHooks(ClientHooks):
 
     def _install_transport(self, client: Any) -> None:
         http = internals.http_session(client)
-        internals.wrap_aiohttp_sessions(http, _TimedSession)
-        http.send = _one_for_each_connection(http.send, client.meta.config.max_pool_connections or math.inf)
+        backend = next((_BACKENDS[cls.__name__] for cls in type(http).__mro__ if cls.__name__ in _BACKENDS), _Transport)
+        self._transport = backend(http, client.meta.config.max_pool_connections or sys.maxsize)
+        http.send = self._transport.send
 
 
 class _Ready:
@@ -46,58 +59,140 @@ class _Ready:
         return self._value
 
 
-class _TimedSession:
-    def __init__(self, session: Any) -> None:
-        self._session = session
+class _Transport:
+    """Any `http_session_cls` on asyncio.
+
+    Calls queue for a connection here. Inside the HTTP library the wait would count as the service's, and a timeout
+    would make a write ambiguous.
+    """
+
+    def __init__(self, http: Any, connections: int) -> None:
+        self._send: Callable[[Any], Awaitable[Any]] = http.send
+        self._slots: Any = asyncio.Semaphore(connections)
+        self._answered = clock.now(), time.time()
+
+    async def send(self, request: Any) -> Any:
+        call = current.get()
+        if call is None:
+            return await self._send(request)
+        try:
+            await self._take_slot(call)
+            try:
+                response = await self._attempt(call, request)
+            finally:
+                self._slots.release()
+        except asyncio.CancelledError:
+            current.set(None)
+            raise
+        self._answered = clock.now(), time.time()
+        return response
+
+    async def sleep(self, seconds: float) -> None:
+        await clock.sleep_async(seconds)
+
+    async def _take_slot(self, call: Exchange) -> None:
+        """A queue that moves is no fault of the service's: a huge `gather` is slow, but succeeds."""
+        if (now := clock.now()) - call.sent_at > LATE_SECONDS:
+            call.start_late(now, excused=True)
+        if self._has_free_slot():
+            await self._slots.acquire()
+            return
+        while True:
+            try:
+                await self._within(max(0, call.latest_start(now) - now), self._slots.acquire)
+                break
+            except (TimeoutError, asyncio.TimeoutError):
+                moving, now = self._answered[0] > now, clock.now()
+                call.start_late(now, excused=moving)
+        try:
+            call.start_late(clock.now(), excused=True)
+        except TimeoutError:
+            self._slots.release()
+            raise
+
+    async def _attempt(self, call: Exchange, request: Any) -> Any:
+        seconds = min(call.connect_timeout + call.timeout, call.cutoff - call.sent_at) + GRACE_SECONDS
+        try:
+            return await self._within(seconds, lambda: self._send(request))
+        except (TimeoutError, asyncio.TimeoutError) as error:
+            raise ReadTimeoutError(endpoint_url=request.url, error=error) from None
+
+    def _has_free_slot(self) -> bool:
+        return not self._slots.locked()
+
+    async def _within(self, seconds: float, start: Callable[[], Awaitable[Any]]) -> Any:
+        async with timeout(finite(seconds)):
+            return await start()
+
+
+class _Aiohttp(_Transport):
+    """The default, which can tell a timeout while connecting from a later one."""
+
+    def __init__(self, http: Any, connections: int) -> None:
+        super().__init__(http, connections)
+        self._went_idle = False
+        internals.wrap_aiohttp_sessions(http, lambda session: _Session(session, self._prepare))
+
+    def _attempt(self, call: Exchange, request: Any) -> Any:
+        return self._send(request)
+
+    def _prepare(self, call: Exchange, session: Any) -> aiohttp.ClientTimeout:
+        # After a pause every pooled connection is suspect, also when a read has since proved one of them.
+        self._went_idle = self._went_idle or is_stale(self._answered)
+        if self._went_idle and call.needs_fresh_connection:
+            self._went_idle = False
+            for idle in getattr(session.connector, "_conns", {}).values():  # nothing public closes only these
+                for protocol, _ in idle:
+                    protocol.close()
+        left = call.cutoff - call.sent_at
+        return aiohttp.ClientTimeout(
+            total=finite(left + GRACE_SECONDS),  # later than the others, which tell whether the request was sent
+            connect=finite(left),  # with DNS
+            sock_connect=finite(call.connect_timeout),
+            sock_read=finite(call.timeout),
+            ceil_threshold=math.inf,
+        )
+
+
+class _Session:
+    def __init__(self, session: Any, prepare: Callable[[Exchange, Any], aiohttp.ClientTimeout]) -> None:
+        self._session, self._prepare = session, prepare
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._session, name)
 
     def request(self, *args: Any, **kwargs: Any) -> Any:
         if call := current.get():
-            kwargs["timeout"] = aiohttp.ClientTimeout(
-                # A little later than the other two, which tell whether the request was sent.
-                total=finite(call.cutoff - call.sent_at + 0.01),
-                sock_connect=finite(call.connect_timeout),
-                sock_read=finite(call.timeout),
-                ceil_threshold=math.inf,
-            )
+            kwargs["timeout"] = self._prepare(call, self._session)
         return self._session.request(*args, **kwargs)
 
 
-def _one_for_each_connection(send: Callable[[Any], Awaitable[Any]], connections: float) -> Callable[[Any], Any]:
-    """Queue here and not inside aiohttp, where the wait would count as the service's and make a write ambiguous."""
-    slots = asyncio.Semaphore(int(min(connections, 2**30)))
+class _Httpx(_Transport):
+    """It also runs on trio, so it waits through anyio, which httpx brings."""
 
-    async def send_in_turn(request: Any) -> Any:
-        call = current.get()
-        if call is None:
-            return await send(request)
-        if not slots.locked():
-            await slots.acquire()
-        elif not await _acquire_in_time(slots, call):
-            raise ConnectTimeoutError(endpoint_url=request.url, error="no connection of the client's pool came free")
+    def __init__(self, http: Any, connections: int) -> None:
+        super().__init__(http, connections)
+        self._anyio = importlib.import_module("anyio")
+        self._slots = self._anyio.Semaphore(connections)
+        self._on_trio = self._anyio.get_cancelled_exc_class() is not asyncio.CancelledError
+
+    async def sleep(self, seconds: float) -> None:
+        await (self._anyio.sleep if self._on_trio else clock.sleep_async)(seconds)
+
+    async def _attempt(self, call: Exchange, request: Any) -> Any:
         try:
-            return await send(request)
-        finally:
-            slots.release()
+            return await super()._attempt(call, request)
+        except ConnectTimeoutError as error:
+            if type(error.kwargs.get("error")).__name__ == "WriteTimeout":  # what was buffered may yet arrive
+                raise ReadTimeoutError(**error.kwargs) from None
+            raise
 
-    return send_in_turn
+    def _has_free_slot(self) -> bool:
+        return bool(self._slots.value)
+
+    async def _within(self, seconds: float, start: Callable[[], Awaitable[Any]]) -> Any:
+        with self._anyio.fail_after(finite(seconds)):
+            return await start()
 
 
-async def _acquire_in_time(slots: asyncio.Semaphore, call: Exchange) -> bool:
-    """Under the default deadline, a queue that moves costs a call nothing: a huge `gather` is slow, but succeeds."""
-    patient = call.settings.deadline == "auto"
-    while True:
-        start = clock.now()
-        try:
-            await asyncio.wait_for(slots.acquire(), finite(max(0, call.latest_start(start) - start)))
-            acquired = True
-        except asyncio.TimeoutError:
-            acquired = False
-        now = clock.now()
-        if patient and (acquired or call.endpoint.timeouts.typical(call.operation, now)):
-            call.restart_deadline(call.progressed_at + now - call.sent_at)
-        call.begin_attempt(now)
-        if acquired or call.latest_start(now) - now < 0.01:
-            return acquired
+_BACKENDS: dict[str, type[_Transport]] = {"AIOHTTPSession": _Aiohttp, "HttpxSession": _Httpx}

@@ -18,7 +18,7 @@ from dynamo_retry.engine.state import Endpoint, State
 from dynamo_retry.hooks import internals, powertools, replies, results, sockets
 from dynamo_retry.hooks.exchange import Exchange, current
 from dynamo_retry.policy import batches, transact
-from dynamo_retry.policy.backoff import AttemptLimit, inherited_limit
+from dynamo_retry.policy.backoff import AttemptLimit, Stop, inherited_limit
 from dynamo_retry.policy.classification import Failure, classify_exception
 from dynamo_retry.settings import Settings
 
@@ -79,6 +79,7 @@ class ClientHooks:
                 headers = params["headers"]
                 headers["X-Amz-Target"] = headers["X-Amz-Target"].replace(call.operation, "TransactWriteItems")
         if turns.may_wait(call):
+            powertools.exempt(call)
             return self._wait(turns.take_turn(call), lambda: self._after_first_turn(call, params))
         return self._send(call, params, call.started)
 
@@ -100,6 +101,10 @@ class ClientHooks:
             return self._stop(call, response, operation)
         failure: Failure | None
         if response is None:
+            if call.too_late:
+                call.troubled()
+                call.stop, call.too_late = Stop.DEADLINE, False
+                return self._stop(call, response, operation)
             failure = classify_exception(caught_exception, asynchronous=self.asynchronous, connecting=call.connecting)
             call.connecting = False
         else:
@@ -107,6 +112,7 @@ class ClientHooks:
         if failure is None:
             waits = decisions.after_success(call, response[1], len(call.reply_body))
         else:
+            powertools.exempt(call)
             waits = decisions.after_failure(call, failure)
         if waits is None:
             return self._stop(call, response, operation) if call.history or call.asked_capacity else None
@@ -151,8 +157,6 @@ class ClientHooks:
             settings, block_end = block.applied_to(settings), block.end
             if not settings.enabled:
                 return None
-            if operation in powertools.OPERATIONS and powertools.is_closing_a_record(block_end):
-                block_end = math.inf
         known = self._known
         if known is None or known[0] is not state:
             known = self._known = state, state.endpoint(self._identity)
@@ -161,6 +165,8 @@ class ClientHooks:
             limits = limits._replace(read_timeout=context["read_timeout"])
         call = Exchange(operation, params, request_dict["body"], settings, state, known[1], limits, block_end)
         call.owner = self
+        if block and block_end - call.started < 1:
+            powertools.exempt(call)
         return call
 
     def _after_first_turn(self, call: Exchange, request_dict: dict[str, Any]) -> None:

@@ -3,6 +3,10 @@
 from contextvars import ContextVar
 
 from dynamo_retry.engine.call import Call
+from dynamo_retry.policy.writes import Safety
+
+LATE_SECONDS = 0.1  # signing takes this long only if it has to fetch credentials
+_LEAST_TIME = 0.002  # a timer may fire this early
 
 
 class Exchange(Call):
@@ -13,6 +17,26 @@ class Exchange(Call):
     cancelled = False  # that reply was a cancellation, before it was made to look like a plain write's error
     connecting = False  # the attempt failed before there was a connection
     closing = False  # the next attempt is not sent: it only carries a batch's results back
+    too_late = False  # the attempt was not sent: its time ran out on the way to the socket
+
+    @property
+    def needs_fresh_connection(self) -> bool:
+        """Whether a reset could end it in `OutcomeUnknown`."""
+        if self.reads or self.safety is Safety.TOKEN:
+            return False
+        return self.safety is not Safety.REPEATABLE or self.settings.unsafe_writes == "strict"
+
+    def start_late(self, now: float, *, excused: bool) -> None:
+        """The attempt was held up in this process, by credentials or by the pool. Raises if its time is gone.
+
+        An excused delay does not count against the default deadline. One that somebody asked for always holds.
+        """
+        if excused and self.settings.deadline == "auto":
+            self.restart_deadline(self.progressed_at + now - self.sent_at)
+        if self.latest_start(now) - now < _LEAST_TIME:
+            self.too_late = True
+            raise TimeoutError("too little time was left to send the request")
+        self.begin_attempt(now)
 
 
 # `before-parse` and the sockets are not given the request's context.

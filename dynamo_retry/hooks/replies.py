@@ -17,15 +17,19 @@ def inspect_body(call: Exchange, response: dict[str, Any], has_output: bool) -> 
     """Before botocore's parser, which raises on some damaged bodies and reads others as "no such item"."""
     body, headers = response["body"], response["headers"]
     call.replied, call.damage, call.cancelled = True, None, False
-    expected = headers.get("x-amz-crc32")
-    if expected is not None and str(actual := zlib.crc32(body)) != expected.strip():
-        wanted = expected if expected.isdecimal() else "(not a number)"
-        call.damage = ChecksumError(checksum_type="crc32", expected_checksum=wanted, actual_checksum=actual)
-    elif body[:2] == b"\x1f\x8b":
+    expected, received = headers.get("x-amz-crc32"), body
+    if body[:2] == b"\x1f\x8b":
         try:
             body = zlib.decompress(body, wbits=31)
         except zlib.error:
             call.damage = unreadable()
+    if (
+        expected is not None
+        and str(actual := zlib.crc32(received)) != expected.strip()
+        and str(zlib.crc32(body)) != expected.strip()  # a proxy that compresses leaves the header as it was
+    ):
+        wanted = expected if expected.isdecimal() else "(not a number)"
+        call.damage = ChecksumError(checksum_type="crc32", expected_checksum=wanted, actual_checksum=actual)
 
     if call.damage:
         body = b"{}"

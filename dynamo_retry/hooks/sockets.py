@@ -13,11 +13,10 @@ from urllib3 import Timeout
 
 from dynamo_retry import clock
 from dynamo_retry.hooks import internals
-from dynamo_retry.hooks.exchange import current
-from dynamo_retry.policy.writes import Safety
+from dynamo_retry.hooks.exchange import LATE_SECONDS, current
 
 _IDLE_SECONDS = 5.0
-_GRACE_SECONDS = 0.1  # to take what has arrived already, when this process was the slow one
+GRACE_SECONDS = 0.1  # to take what has arrived already, when this process was the slow one
 
 
 def install(client: Any) -> None:
@@ -44,12 +43,7 @@ class _PoolMixin:
         idle_since = getattr(connection, "idle_since", None)
         if idle_since is None:
             internals.set_response_class(connection, _Response)
-        elif (
-            # The wall clock too, since the monotonic one may stand still while a machine is suspended.
-            (clock.now() - idle_since[0] > _IDLE_SECONDS or time.time() - idle_since[1] > _IDLE_SECONDS)
-            and call is not None
-            and call.safety not in (Safety.READ, Safety.TOKEN, Safety.REPEATABLE)
-        ):
+        elif is_stale(idle_since) and call is not None and call.needs_fresh_connection:
             connection.close()
         return connection
 
@@ -58,14 +52,34 @@ class _PoolMixin:
             connection.idle_since = clock.now(), time.time()
         super()._put_conn(connection)  # type: ignore[misc]
 
+    def _prepare_proxy(self, connection: Any) -> None:
+        try:
+            super()._prepare_proxy(connection)  # type: ignore[misc]
+        except Exception:
+            _failed_to_connect()
+            raise
+
     def _validate_conn(self, connection: Any) -> None:
-        """Makes the TLS handshake, whose failures look like those that come after the request was sent."""
+        """Makes the TLS handshake, and is the last step before the request is written."""
+        call = current.get()
+        if call is not None and (now := clock.now()) - call.sent_at > LATE_SECONDS:
+            call.start_late(now, excused=True)
         try:
             super()._validate_conn(connection)  # type: ignore[misc]
         except Exception:
-            if call := current.get():
-                call.connecting = True
+            _failed_to_connect()
             raise
+
+
+def _failed_to_connect() -> None:
+    """The errors of a handshake or a tunnel look like those that come after the request was sent."""
+    if call := current.get():
+        call.connecting = True
+
+
+def is_stale(idle_since: tuple[float, float]) -> bool:
+    """By the wall clock too, since the monotonic one may stand still while a machine is suspended."""
+    return clock.now() - idle_since[0] > _IDLE_SECONDS or time.time() - idle_since[1] > _IDLE_SECONDS
 
 
 def finite(seconds: float) -> float | None:
@@ -90,7 +104,7 @@ class _Reader(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> Any:
         left = self._cutoff - clock.now()
-        if left < -_GRACE_SECONDS:
+        if left < -GRACE_SECONDS:
             raise TimeoutError("the deadline passed while the reply was being read")
         if left < self._timeout:
             self._sock.settimeout(max(left, 0.001))
