@@ -19,7 +19,7 @@ def export(record: Record, row: tuple[str, str | None, str] | None) -> None:
         return
     line = {
         "_aws": {"Timestamp": int(time.time() * 1000), "CloudWatchMetrics": _DIRECTIVES},
-        "Table": row[0][:1024].encode("unicode_escape").decode() or "(none)",  # a dimension is printable ASCII
+        "Table": _dimension(row[0]),
         "Operation": record.operation,
         **{metric["Name"]: value for metric, value in zip(_METRICS, counts_of(record), strict=True)},
         # For Logs Insights. They are no dimensions, so they are not billed.
@@ -30,3 +30,8 @@ def export(record: Record, row: tuple[str, str | None, str] | None) -> None:
     }
     sys.stdout.write(json.dumps(line) + "\n")  # one write, so that threads cannot interleave
     sys.stdout.flush()
+
+
+def _dimension(name: str) -> str:
+    """CloudWatch drops a line unless each one is printable ASCII, not blank, and at most 1,024 characters."""
+    return name.encode("unicode_escape").decode().strip()[:1024] or "(none)"

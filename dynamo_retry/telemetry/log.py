@@ -3,6 +3,7 @@
 import logging
 import math
 import threading
+import traceback
 from collections import deque
 from collections.abc import Hashable
 
@@ -12,6 +13,7 @@ from dynamo_retry.policy.classification import Kind
 from dynamo_retry.policy.names import printable
 from dynamo_retry.policy.reasons import describe_throttle
 from dynamo_retry.telemetry.records import CallRecord, OutageRecord, Record, RetryRecord
+from dynamo_retry.telemetry.report import counted
 
 logger = logging.getLogger("dynamo_retry")
 
@@ -21,13 +23,13 @@ _MOST_WARNINGS = 20  # in that time, on all subjects
 
 class Log:
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._quiet_until: Bounded[Hashable, float] = Bounded()
         self._recent = deque([-math.inf] * _MOST_WARNINGS, maxlen=_MOST_WARNINGS)
 
     def write(self, record: Record) -> None:
         if isinstance(record, OutageRecord):
-            if self._is_due("outage", record.started):
+            if self._is_due("outage", record.started, rationed=False):  # never crowded out by its own give-ups
                 started = "DynamoDB is failing nearly every request; calls now wait behind a few probes"
                 logger.warning("%s", started if record.started else f"DynamoDB is back after {record.seconds:.1f} s")
         elif isinstance(record, RetryRecord):
@@ -47,12 +49,14 @@ class Log:
 
     def listener_failed(self, error: Exception) -> None:
         if self._is_due("listener", type(error).__name__):
-            logger.warning("A subscriber or metrics exporter failed; the call goes on", exc_info=error)
+            # Not exc_info: the chain reaches whatever the caller was handling, and its frames hold the request.
+            trace = "".join(traceback.format_exception(error, chain=False)).rstrip()
+            logger.warning("A subscriber or metrics exporter failed; the call goes on.\n%s", trace)
 
-    def _is_due(self, *subject: Hashable, quiet: float = _QUIET_SECONDS) -> bool:
+    def _is_due(self, *subject: Hashable, quiet: float = _QUIET_SECONDS, rationed: bool = True) -> bool:
         now = clock.now()
         with self._lock:
-            if now < self._quiet_until.get(subject, -math.inf) or now - self._recent[0] < _QUIET_SECONDS:
+            if now < self._quiet_until.get(subject, -math.inf) or (rationed and now - self._recent[0] < _QUIET_SECONDS):
                 return False
             self._quiet_until[subject] = now + quiet
             self._recent.append(now)
@@ -66,8 +70,8 @@ def _subject(record: RetryRecord | CallRecord) -> str:
 
 def _giving_up(record: CallRecord) -> str:
     text = (
-        f"{_subject(record)} gave up ({record.stopped}) after {record.attempts} attempts in {record.elapsed:.1f} s: "
-        f"{printable(record.code or 'not sent')}."
+        f"{_subject(record)} gave up ({record.stopped}) after {counted(record.attempts, 'attempt')} "
+        f"in {record.elapsed:.1f} s: {printable(record.code or 'not sent')}."
     )
     if record.outcome_unknown:
         return f"{text} The write may or may not have been applied."

@@ -2,6 +2,7 @@
 
 from opentelemetry import metrics, trace
 
+from dynamo_retry.policy.names import printable
 from dynamo_retry.policy.reasons import KNOWN_REASONS
 from dynamo_retry.telemetry.records import CallRecord, Record, RetryRecord
 from dynamo_retry.telemetry.stats import OTHER
@@ -34,8 +35,8 @@ def export(record: Record, row: tuple[str, str | None, str] | None) -> None:
         reason = next((each.reason if each.reason in KNOWN_REASONS else OTHER for each in record.reasons), "")
         outcome = "unknown" if record.outcome_unknown else "gave_up" if record.gave_up else "answered"
         attributes = {
-            "dynamo_retry.table": row[0],
-            "dynamo_retry.index": row[1] or "",
+            "dynamo_retry.table": printable(row[0]),
+            "dynamo_retry.index": printable(row[1] or ""),
             "dynamo_retry.operation": record.operation,
             "dynamo_retry.reason": reason,
             "dynamo_retry.outcome": outcome,

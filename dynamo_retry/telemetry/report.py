@@ -14,11 +14,13 @@ _MOST_LINES = 20
 def report(stats: Stats) -> str:
     total = stats.total
     troubled = [(row, counts) for row, counts in stats.rows.items() if counts != Counts(counts.calls, counts.calls)]
+    if not total.calls:
+        return "dynamo_retry: no DynamoDB calls were seen."
     if not troubled:
-        return f"dynamo_retry: {total.calls:,} calls, none throttled, retried or delayed."
+        return f"dynamo_retry: {counted(total.calls, 'call')}, none throttled, retried or delayed."
     sections = [
-        f"dynamo_retry: {total.calls:,} calls took {total.attempts:,} attempts and waited {total.waited:,.1f} s; "
-        f"{total.gave_up:,} gave up, {total.unknown:,} with an unknown outcome.",
+        f"dynamo_retry: {counted(total.calls, 'call')} took {counted(total.attempts, 'attempt')} and waited "
+        f"{total.waited:,.1f} s in all; {total.gave_up:,} gave up, {total.unknown:,} with an unknown outcome.",
         table(
             ("table", "operation", *_COUNTS),
             [
@@ -29,6 +31,8 @@ def report(stats: Stats) -> str:
     ]
     causes = sorted(stats.causes.items(), key=lambda pair: _cost(pair[1]))
     sections += [_cause(resource, ThrottlingReason(name), counts) for (resource, name), counts in causes[:_MOST_LINES]]
+    if len(causes) > _MOST_LINES:
+        sections.append(f"and {counted(len(causes) - _MOST_LINES, 'more cause')}")
     if stats.paces:
         paces = [
             (pace.scope, "throttles" if pace.learned else "LIMITS", f"{pace.rate:,.1f}", f"{pace.waiters:,}")
@@ -55,6 +59,10 @@ def table(heading: Sequence[str], rows: Sequence[Sequence[str]], labels: int = 2
     return "\n".join(text + [f"and {len(rows) - _MOST_LINES:,} more"] * (len(rows) > _MOST_LINES))
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def _cost(counts: Counts) -> tuple[float, ...]:
     return -counts.gave_up, -counts.waited
 
@@ -66,7 +74,7 @@ def _cells(counts: Counts) -> Iterable[str]:
 def _cause(resource: str, reason: ThrottlingReason, counts: Counts) -> str:
     lines = [
         printable(f"{resource or '-'} was throttled: {reason.reason}"),
-        f"  cost    {counts.calls:,} calls, {counts.waited:,.1f} s of waiting, {counts.gave_up:,} given up",
+        f"  cost    {counted(counts.calls, 'call')}, {counts.waited:,.1f} s of waiting, {counts.gave_up:,} given up",
         *([f"  metric  {reason.metric}"] if reason.metric else []),
         textwrap.fill(reason.advice, 100, initial_indent="  change  ", subsequent_indent=" " * 10),
     ]
