@@ -14,11 +14,19 @@ if TYPE_CHECKING:
 @pytest.fixture
 def fake_dynamodb(monkeypatch: pytest.MonkeyPatch) -> "Iterator[FakeDynamoDB]":
     """A `FakeDynamoDB` in this process. DynamoDB clients that are made during the test reach it."""
+    import boto3
+
     from dynamo_retry.testing import FakeDynamoDB
 
+    # A default session that is made during the test would keep the fake credentials after it.
+    monkeypatch.setattr(boto3, "DEFAULT_SESSION", boto3.DEFAULT_SESSION)
+    monkeypatch.setenv("AWS_IGNORE_CONFIGURED_ENDPOINT_URLS", "false")  # true would send the test's calls to AWS
+    for name in ("AWS_PROFILE", "AWS_DEFAULT_PROFILE", "AWS_SESSION_TOKEN"):
+        monkeypatch.delenv(name, raising=False)
     with FakeDynamoDB() as db:
         for name, value in db.environ.items():
-            monkeypatch.setenv(name, value)
+            if name != "AWS_ENDPOINT_URL":  # other services stay with whatever mocks them
+                monkeypatch.setenv(name, value)
         yield db
 
 
