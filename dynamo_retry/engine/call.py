@@ -15,7 +15,7 @@ from dynamo_retry.engine.history import History
 from dynamo_retry.engine.state import Endpoint, State
 from dynamo_retry.flow.demand import Entry, entries
 from dynamo_retry.flow.line import Price
-from dynamo_retry.flow.pacers import Pacer
+from dynamo_retry.flow.pacer import Pacer
 from dynamo_retry.policy import transact
 from dynamo_retry.policy.backoff import AttemptLimit, Backoff, Stop
 from dynamo_retry.policy.batches import Batch

@@ -95,7 +95,7 @@ def _after_round(call: Call, reply: Mapping[str, Any], size: int, now: float) ->
 
 
 def _retry(call: Call, failure: Failure, now: float, *, progressed: bool = False) -> Waits | None:
-    call.failure = failure
+    call.failure, call.stop = failure, None  # endpoint discovery may retry a call that we had stopped
     verdict = _reason_to_stop(call, failure, now)
     if verdict is None:
         call.backoff = call.backoff or Backoff(call.settings, call.attempt_limit)

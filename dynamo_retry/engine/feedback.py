@@ -5,7 +5,7 @@ from typing import Any
 
 from dynamo_retry.engine.call import Call
 from dynamo_retry.flow.demand import Entry
-from dynamo_retry.flow.pacers import Pacer
+from dynamo_retry.flow.pacer import Load, Pacer
 from dynamo_retry.policy.classification import Failure, Kind
 from dynamo_retry.telemetry.records import OutageRecord
 
@@ -54,30 +54,30 @@ def account(
         if least > 0 and (reported := _reported_units(call, reply)):
             factor = max(1.0, reported / least)
             price.learn(factor)
-        used: dict[Pacer, tuple[float, int]] = {}
+        taken: dict[Pacer, Load] = {}
         undone = pacers.covering(left, retry)
         for learner, covered in pacers.covering(sent, retry).items():
             rest = undone.get(learner, ())
-            used[learner] = factor * (_units(covered) - _units(rest)), len(covered) - len(rest)
+            taken[learner] = load = Load(factor * (_units(covered) - _units(rest)), len(covered) - len(rest))
+            if load.items > 0 and load.units > 0:
+                learner.accepted(load, call.sent_at, learner in call.paid, now)
         for pacer, paid in call.paid.items():
-            if pacer not in used:
-                used[pacer] = (factor * paid * least / _units(sent), 1) if sent else (0.0, 0)
-            pacer.line.charge(used[pacer][0] - paid * estimate)
-        for pacer, (units, items) in used.items():
-            if items and units > 0:
-                pacer.accepted(units, items, call.sent_at, pacer in call.paid, now)
-        if failure and refused and call.settings.pacing:
-            pause = call.settings.base_delay
-            pacers.throttled(
-                refused, failure, call=call.serial, price=price.factor, pause=pause, sent_at=call.sent_at, now=now
-            )
+            used = taken[pacer].units if pacer in taken else factor * paid * least / (_units(sent) or 1)
+            pacer.line.charge(used - paid * estimate)
+        if failure is None or not call.settings.pacing:
+            return
+        for scope, entries in pacers.blame.assign(refused, failure.reasons, call.serial, now).items():
+            load = Load(price.factor * _units(entries), len(entries))
+            # Until there is a measurement, one such request for each BASE_DELAY.
+            learner = pacers.pacer_for(scope, load.units / max(call.settings.base_delay, 0.001), call.sent_at, now)
+            learner.refused(load, taken.get(learner, Load()), failure, call.sent_at, learner in call.paid, now)
 
 
 def _unanswered(call: Call, failure: Failure, now: float) -> None:
     endpoint = call.endpoint
     if failure.code in _TIMEOUTS:
         call.timed_out = call.timeout
-        endpoint.timeouts.timed_out(call.timeout, now)
+        endpoint.timeouts.timed_out(call.timeout, call.sent_at, now)
         own = call.client.read_timeout if failure.code == _TIMEOUTS[0] else call.client.connect_timeout
         if call.timeout < own:
             return  # our own impatience is no evidence of an outage

@@ -8,7 +8,8 @@ from dynamo_retry.bounded import Bounded
 from dynamo_retry.flow.demand import Scope
 from dynamo_retry.flow.gate import Gate
 from dynamo_retry.flow.line import Line, Price
-from dynamo_retry.flow.pacers import Pacer, Pacers
+from dynamo_retry.flow.pacer import Pacer
+from dynamo_retry.flow.pacers import Pacers
 from dynamo_retry.flow.timeouts import Timeouts
 from dynamo_retry.parsing import Limit
 from dynamo_retry.telemetry.stats import Pace

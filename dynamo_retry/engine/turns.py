@@ -7,14 +7,14 @@ from dynamo_retry import clock
 from dynamo_retry.engine.call import Call
 from dynamo_retry.flow.demand import Entry, Scope
 from dynamo_retry.flow.line import Line, Price
-from dynamo_retry.flow.pacers import Pacer
+from dynamo_retry.flow.pacer import Pacer
 from dynamo_retry.policy.backoff import Stop
 from dynamo_retry.policy.batches import OPERATIONS as BATCH_OPERATIONS
 from dynamo_retry.policy.names import short_name
 
 Waits = Generator[float, None, None]
 
-_SHORTEST_NAP, _WHOLE_NAP, _LONGEST_GATE_NAP = 0.001, 0.1, 0.5
+_SHORTEST_NAP, _WHOLE_NAP, _LONGEST_NAP = 0.001, 0.1, 0.75
 
 
 def may_wait(call: Call) -> bool:
@@ -69,32 +69,29 @@ def pacers_for(call: Call) -> dict[Pacer, list[Entry]]:
 
 def _nap(call: Call, seconds: float) -> Waits:
     start = clock.now()
-    yield max(seconds, _SHORTEST_NAP) if seconds else 0.0
+    yield seconds
     call.troubled().waited += clock.now() - start
 
 
-def _until_next_look(wait: float) -> float:
-    """The rate may rise meanwhile, so a long wait is taken by halves."""
-    return wait if wait <= _WHOLE_NAP else wait / 2
+def _until_next_look(wait: float, waited: float) -> float:
+    """The rate may rise meanwhile, most of all at first, so a long wait is taken in parts."""
+    return max(wait, _SHORTEST_NAP) if wait <= _WHOLE_NAP else min(wait / 2, _WHOLE_NAP + waited / 2, _LONGEST_NAP)
 
 
 def _pass_gate(call: Call, line: Line) -> Waits:
     """Nobody is turned away here: a call that cannot wait any longer makes its attempt, and gets the real error."""
-    gate, lock = call.endpoint.gate, call.state.lock
+    gate, lock, queued_at = call.endpoint.gate, call.state.lock, clock.now()
     with lock:
-        gate.forget_if_quiet(clock.now())
-        ticket = line.join(1, Price(), clock.now())
+        gate.forget_if_quiet(queued_at)
+        ticket = line.join(1, Price(), queued_at)
     try:
         while True:
             with lock:
                 now = clock.now()
-                patience = min(call.latest_start(now), gate.since + call.budget if gate.down else math.inf) - now
-                if patience <= 0 or gate.line is not line or not (wait := line.wait(ticket, now)):
+                left = min(call.latest_start(now), gate.since + call.budget if gate.down else math.inf) - now
+                if left <= _SHORTEST_NAP or gate.line is not line or not (wait := line.wait(ticket, now)):
                     return
-            call.troubled()
-            yield from _nap(
-                call, min(_until_next_look(wait), _LONGEST_GATE_NAP, call.latest_start(now) - now, patience)
-            )
+            yield from _nap(call, min(_until_next_look(wait, now - queued_at), left))
     finally:
         with lock:
             line.leave(ticket)
@@ -104,36 +101,40 @@ def _pass_pacer(call: Call, pacer: Pacer, least: float, queued_at: float) -> Wai
     line, lock, setting = pacer.line, call.state.lock, call.settings.max_queue_wait
     queue_end = math.inf if setting == "auto" else queued_at + setting
     is_batch = call.operation in BATCH_OPERATIONS
+    # DynamoDB can take part of a batch, and any part is progress: so it leaves a learned queue early, and is not shed.
+    divisible = is_batch and pacer.cause is not None
     # A bulk load into a small table must be slow, not fail, however many threads share the queue.
     patient = is_batch and call.settings.deadline == "auto"
+    patient = patient and (not divisible or pacer.accepted_at > queued_at - call.allowance)
     with lock:
         looked_at = clock.now()
-        ticket = line.join(least, call.price, looked_at, retry=call.failure is not None)
+        ticket = line.join(least, call.price, looked_at, retry=call.failure is not None, divisible=divisible)
     try:
         while True:
             with lock:
                 now = clock.now()
+                if patient:
+                    call.restart_deadline(call.progressed_at + now - looked_at)
                 if not (wait := line.wait(ticket, now)):
                     return
-                pacer.needed_at = now
-            if patient and (pacer.accepted_at > queued_at - call.allowance or not pacer.cause):
-                call.restart_deadline(call.progressed_at + now - looked_at)
-            looked_at, history = now, call.troubled()
-            if pacer.cause:
-                history.met(pacer.cause)
-            left = call.latest_start(now) - now
-            if patient:
-                hopeless = now + wait > call.block_end and pacer.is_sure
-            else:
-                hopeless = wait > left and pacer.is_sure and not (is_batch and pacer.cause)
-            if left <= 0 and is_batch and pacer.cause and now + wait <= queue_end:
-                line.charge(ticket.units)
-                return  # DynamoDB can take part of a batch, and any part is progress
-            if hopeless or left <= 0 or now + wait > queue_end:
-                call.stop = Stop.QUEUE if now + wait > queue_end else Stop.DEADLINE
-                call.shed_by = pacer
+                pacer.needed_at = looked_at = now
+                history = call.troubled()
+                if pacer.cause:
+                    history.met(pacer.cause)
+                left = call.block_end - now if patient else call.latest_start(now) - now
+                if divisible:
+                    left = (left - (now - queued_at)) / 2
+                if now + wait > queue_end:
+                    call.stop = Stop.QUEUE
+                elif divisible and left <= _SHORTEST_NAP:
+                    line.charge(ticket.units)
+                    return
+                elif not divisible and (left <= _SHORTEST_NAP or (wait > left and pacer.is_sure)):
+                    call.stop = Stop.DEADLINE
+            if call.stop:
+                call.shed_by, pacer.shed_at = pacer, now
                 return
-            yield from _nap(call, min(_until_next_look(wait), left))
+            yield from _nap(call, min(_until_next_look(wait, now - queued_at), left))
     finally:
         with lock:
             line.leave(ticket)

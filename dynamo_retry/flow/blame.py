@@ -13,6 +13,7 @@ from dynamo_retry.policy.reasons import KEY_RANGE, KNOWN_REASONS, ThrottlingReas
 RETRIES_ONLY = 0  # in place of a hot key that the request does not show
 
 _MEMORY, _MEMORY_SECONDS = 24, 30.0
+_SEVERAL = 4  # so many keys refused once each point to the table
 _HOT_SHARE = 1 / 3  # of recent refusals
 
 
@@ -74,8 +75,8 @@ class Blame:
             whole = candidates[0]
             if counts[whole] <= 1:  # many sort keys under one partition key?
                 shared = max(candidates, key=counts.__getitem__)
-                if counts[shared] >= max(4, _HOT_SHARE * len(fresh)):
+                if counts[shared] >= max(_SEVERAL, _HOT_SHARE * len(fresh)):
                     return shared
-            return whole if certain or counts[whole] >= _HOT_SHARE * len(fresh) else None
+            return whole if certain or counts[whole] > 1 or len(fresh) < _SEVERAL else None
 
         return [hot_key(each) for each in hashes]

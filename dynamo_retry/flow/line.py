@@ -4,6 +4,7 @@ Nobody hands out turns: each waiter asks how long it still has to wait, and is a
 change of rate reaches those who already wait, and one who never comes back blocks no one. Asking takes constant time.
 """
 
+import math
 from collections import OrderedDict
 
 _BURST_SECONDS = 0.1
@@ -23,10 +24,10 @@ class Price:
 
 
 class Ticket:
-    __slots__ = ("lane", "least", "price", "start", "units")
+    __slots__ = ("divisible", "lane", "least", "price", "start", "units")
 
-    def __init__(self, lane: "_Lane", least: float, price: Price) -> None:
-        self.lane, self.least, self.price = lane, least, price
+    def __init__(self, lane: "_Lane", least: float, price: Price, divisible: bool) -> None:
+        self.lane, self.least, self.price, self.divisible = lane, least, price, divisible
         self.units = self.start = 0.0
 
 
@@ -54,6 +55,7 @@ class Line:
     def __init__(self, rate: float, now: float, balance: float = 0.0) -> None:
         self._rate, self._balance, self._counted_at = rate, balance, now
         self._retries, self._newcomers = _Lane(), _Lane()
+        self.depth = math.inf  # the units that the service's bucket holds, if that is less than a batch
 
     @property
     def rate(self) -> float:
@@ -64,16 +66,21 @@ class Line:
     def waiters(self) -> int:
         return len(self._retries.tickets) + len(self._newcomers.tickets)
 
+    @property
+    def backlog(self) -> float:
+        """Seconds of work in the queue."""
+        return sum(lane.back - lane.front for lane in (self._retries, self._newcomers)) / self._rate
+
     def set_rate(self, rate: float, now: float) -> None:
         self._refill(now)
         self._rate = rate
 
-    def join(self, least: float, price: Price, now: float, *, retry: bool = False) -> Ticket:
+    def join(self, least: float, price: Price, now: float, *, retry: bool = False, divisible: bool = False) -> Ticket:
         """A retry has had its turn once, and goes before all newcomers."""
         self._refill(now)
         lane = self._retries if retry else self._newcomers
         lane.refresh()
-        ticket = Ticket(lane, least, price)
+        ticket = Ticket(lane, least, price, divisible)
         lane.place(ticket)
         if not self.waiters:
             self._balance = min(self._balance, max(self._rate * _BURST_SECONDS, self._prepaid(ticket)))
@@ -117,15 +124,15 @@ class Line:
 
     def empty(self, now: float) -> None:
         """The service's bucket has just been seen empty, so ours is too."""
-        self._refill(now)
-        self._balance = min(self._balance, 0.0)
+        self._balance, self._counted_at = 0.0, now
 
     def in_debt(self, now: float) -> bool:
         self._refill(now)
         return self._balance < 0
 
     def _prepaid(self, ticket: Ticket) -> float:
-        return min(ticket.units, self._rate * _PREPAID_SECONDS)
+        """DynamoDB lets one large request overdraw, but cuts a batch off where the bucket runs dry."""
+        return min(ticket.units, self.depth if ticket.divisible else self._rate * _PREPAID_SECONDS)
 
     def _refill(self, now: float) -> None:
         if now > self._counted_at:

@@ -8,13 +8,19 @@ import math
 from collections import deque
 from typing import NamedTuple
 
-_MARGIN = 0.96  # of the measured share
+_MARGIN = 0.95  # of the measured share
 _WINDOW_ITEMS, _WINDOW_SECONDS = 16, 0.05  # the least that a measurement covers, if there is that much history
-_TRUSTED_ITEMS = 4  # with fewer accepted, a measurement is only an upper bound
-_SEARCH_GAIN = 5.0  # until then, each accepted unit adds this many units a second
-_SLOW, _ACCELERATION, _FAST = 0.01, 0.01, 0.7  # the probe's relative growth for each step
-_ADDITIVE = 0.1  # items a second, for each step: the same for all processes, so their shares converge
-_BRISK_ITEMS = 60.0  # from this many items a second, a step is one second; below, it is longer
+_TRUSTED_ITEMS = 3  # with fewer accepted, a measurement is only an upper bound, and we search
+_SEARCH_GAIN = 4.0  # in a search, each accepted unit adds this many units a second
+
+_SLOW, _ACCELERATION = 0.01, 0.01  # a probe's relative growth for each step
+_ADDITIVE = 0.06  # items a second, for each step: the same for all processes, so their shares converge
+_BRISK_ITEMS = 100.0  # from this many items a second, a step is one second; below, it is longer
+_EARLY_STEPS = 2.0  # until here we send under the share, so a throttle is someone else's doing
+_LAST_STEP = 5.5  # by here the rate has doubled, and the measurement is out of date
+
+_STEEP_RAMP, _RAMP_ITEMS = 1.3, 40
+_PUSH, _PUSH_PAID = 3.0, 1.1
 
 
 class _Mark(NamedTuple):
@@ -29,11 +35,16 @@ class _Mark(NamedTuple):
 class Share:
     def __init__(self, first_guess: float, first_sent_at: float) -> None:
         self.rate = math.inf  # one throttle measures nothing, and slows no one
-        self.measured = False
         self._first_guess, self._first_sent_at = first_guess, first_sent_at
         self._units, self._accepted, self._sent = 0.0, 0, 0
         self._marks: deque[_Mark] = deque(maxlen=64)
-        self._steps = 0.0
+        self._searching, self._steps = True, 0.0
+        self._bisected_at = self._judged_at = -math.inf
+        self._early, self._pushed_from = 0, 0.0
+
+    @property
+    def is_sure(self) -> bool:
+        return not self._searching and self._early < 2
 
     def accepted(self, units: float, items: int, sent_at: float, paced: bool) -> None:
         if sent_at <= self._first_sent_at:  # paid for from the burst allowance
@@ -41,28 +52,47 @@ class Share:
         self._units += units
         self._accepted += items
         self._sent += items
-        if paced and not self.measured:
+        if paced and self._searching:
             self.rate += _SEARCH_GAIN * units
         elif paced:
             item_units = units / items
             step = min(0.5, units / self.rate * min(1.0, math.sqrt(self.rate / item_units / _BRISK_ITEMS)))
             self._steps += step
-            growth = min(_FAST, _SLOW + _ACCELERATION * self._steps**2)
-            self.rate += step * (growth * self.rate + _ADDITIVE * item_units)
+            self.rate += step * ((_SLOW + _ACCELERATION * self._steps**2) * self.rate + _ADDITIVE * item_units)
+            self._searching = self._steps > _LAST_STEP
 
-    def refused(self, units: float, items: int, now: float) -> None:
+    def refused(self, units: float, items: int, sent_at: float, starving: bool, now: float) -> None:
+        """`starving` says that callers wait for seconds at the present rate, or are shed."""
         self._sent += items
-        self._steps = 0.0
         if not self._marks or now - self._marks[-1].at >= _WINDOW_SECONDS / 5:
             self._marks.append(_Mark(now, self._units, self._accepted, self._sent))
+        if sent_at < self._bisected_at:
+            return
         start = next((mark for mark in reversed(self._marks) if self._is_far_enough(mark, now)), self._marks[0])
-        seconds = now - start.at
-        self.measured = self._accepted - start.accepted >= _TRUSTED_ITEMS and seconds >= _WINDOW_SECONDS
-        if self.rate == math.inf and not self.measured and self._sent > 1:
-            self.rate = self._first_guess
-        if seconds > 0:
-            slack = units / items * (0.5 if self.measured else 1)  # the bucket is only empty to within one item
-            self.rate = min(self.rate, _MARGIN * (self._units - start.units + slack) / seconds)
+        seconds, accepted = now - start.at, self._accepted - start.accepted
+        self._searching = accepted < _TRUSTED_ITEMS or seconds < _WINDOW_SECONDS
+        slack = units / items * (1 if self._searching else 0.5)  # the bucket is only empty to within one item
+        share = (self._units - start.units + slack) / seconds if seconds > 0 else math.inf
+        if self._searching:
+            self.rate = min(self._first_guess if self.rate == math.inf and self._sent > 1 else self.rate, share)
+        elif _STEEP_RAMP * share < self.rate < math.inf and accepted > _RAMP_ITEMS:
+            # A small bucket overflows at the foot of a ramp, so the truth lies between the average and the top.
+            self.rate, self._bisected_at = math.sqrt(share * self.rate), now
+        else:
+            if start.at >= self._judged_at:  # no two judgements rest on the same requests
+                self._judged_at = self._marks[-1].at
+                self._judge(share, starving)
+            self.rate = max(_MARGIN * share, _PUSH * self._pushed_from)
+        self._steps = 0.0
+
+    def _judge(self, share: float, starving: bool) -> None:
+        """A neighbour that does not pace refuses us however slowly we send, and cut after cut would end near zero.
+
+        So when throttles keep coming early and callers starve, we push instead, for as long as pushing pays.
+        """
+        in_vain = share < _PUSH_PAID * self._pushed_from
+        self._early = self._early + 1 if self._steps < _EARLY_STEPS and not in_vain else 0
+        self._pushed_from = share if starving and self._early >= 2 else 0.0
 
     def _is_far_enough(self, mark: _Mark, now: float) -> bool:
         return self._sent - mark.sent >= _WINDOW_ITEMS and now - mark.at >= _WINDOW_SECONDS

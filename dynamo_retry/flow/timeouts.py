@@ -27,10 +27,10 @@ class Timeouts:
     def __init__(self) -> None:
         self._latencies: dict[str, _Latency] = {}
         self._run: tuple[float, ...] = ()
-        self._stretched, self._stretched_until = 0.0, -math.inf
+        self._answered_at = self._timed_out_at = -math.inf
 
     def answered(self, operation: str, seconds: float, now: float) -> None:
-        self._run = ()
+        self._answered_at = now
         latency = self._latencies.get(operation)
         if latency is None:
             latency = self._latencies[operation] = _Latency(operation, seconds)
@@ -39,11 +39,10 @@ class Timeouts:
         latency.typical += (seconds - latency.typical) * 0.2
         latency.seen_at = now
 
-    def timed_out(self, timeout: float, now: float) -> None:
-        run = self._run = (*self._run[1 - _RUN :], timeout)
-        if len(run) == _RUN:
-            self._stretched = _RUN_STRETCH * max(run)
-            self._stretched_until = now + _RECENT_SECONDS + min(self._stretched, 60)
+    def timed_out(self, timeout: float, sent_at: float, now: float) -> None:
+        if sent_at >= self._answered_at:  # while others were answered, it was the connection and not the service
+            earlier = self._run[1 - _RUN :] if self._is_silent(sent_at) else ()
+            self._run, self._timed_out_at = (*earlier, timeout), now
 
     def typical(self, operation: str, now: float) -> float:
         """The usual latency, or zero if none was seen lately."""
@@ -54,11 +53,16 @@ class Timeouts:
         """`timed_out` is this call's last timeout, if it had one."""
         latency = self._latencies.get(operation)
         needed = 0.0 if latency is None else _HEADROOM * latency.peak
-        if now < self._stretched_until and needed < self._stretched:
-            needed = self._stretched
+        stretched = len(self._run) == _RUN and self._is_silent(now)
+        if stretched:
+            needed = max(needed, _RUN_STRETCH * max(self._run))
         if reads:
             timeout = max(needed, _UNLEARNED if latency is None else latency.floor, 2 * timed_out)
         else:
             timeout = max(needed, _FLOOR, left / 2)
-        # Cutting an attempt short is only worth it if another can follow, and after a timeout, a much longer one.
-        return timeout if timeout * (4 if reads and timed_out else 2) <= left else left
+        # Cutting an attempt short is only worth it if another can follow: a much longer one, if all seems slow.
+        return timeout if timeout * (4 if stretched and reads else 2) <= left else left
+
+    def _is_silent(self, now: float) -> bool:
+        """Whether the last news of the service, and recent news, is a timeout."""
+        return self._answered_at < self._timed_out_at > now - _RECENT_SECONDS
