@@ -1,5 +1,6 @@
 """`register()`, and the handle that it returns."""
 
+import inspect
 import os
 import weakref
 from collections.abc import Callable
@@ -41,8 +42,8 @@ class Registration:
 
     def subscribe(self, callback: Subscriber) -> Callable[[], object]:
         """Call `callback` with each record, on the calling thread. Returns a function that ends the subscription."""
-        if not callable(callback):
-            raise TypeError(f"subscribe() takes a function, not {type(callback).__name__}")
+        if not callable(callback) or inspect.iscoroutinefunction(callback):
+            raise TypeError(f"subscribe() takes a plain function, which is called and not awaited, not {callback!r}")
         key = object()
         self._subscribers[key] = callback
         return lambda: self._subscribers.pop(key, None)

@@ -3,11 +3,9 @@
 A healthy call parses no body and builds no history, so what is rarely set has its default on the class.
 """
 
-import itertools
 import json
 import math
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Any, NamedTuple
 
 from dynamo_retry import clock
@@ -31,7 +29,6 @@ _DATA_CALLS = _SHORT_CALLS | {
 }
 _LEAST_REPLY_TIME, _AMPLE_REPLY_TIME = 0.05, 0.25
 _LEAST_CONNECT_TIMEOUT = 1.0
-_serials = itertools.count()
 
 
 class ClientLimits(NamedTuple):
@@ -55,6 +52,7 @@ class Call:
     timeout = connect_timeout = cutoff = math.inf  # for the attempt under way
     timed_out = 0.0
     as_transaction = asked_capacity = False
+    _safety: Safety | None = None
 
     def __init__(
         self,
@@ -82,16 +80,12 @@ class Call:
         self.started = self.progressed_at = self.sent_at = clock.now()
         self.end = min(self.started + allowance, block_end)
 
-    @cached_property
+    @property
     def safety(self) -> Safety:
-        if self.as_transaction:
-            return Safety.TOKEN
-        return Safety.READ if self.reads else analyse(self.operation, json.loads(self.body))
-
-    @cached_property
-    def serial(self) -> int:
-        """Tells this call from all others, as `id()` would not."""
-        return next(_serials)
+        # Not `cached_property`, which before Python 3.12 takes one lock for all calls.
+        if self._safety is None:
+            self._safety = Safety.READ if self.reads else analyse(self.operation, json.loads(self.body))
+        return self._safety
 
     @property
     def attempt_limit(self) -> AttemptLimit:
@@ -127,7 +121,9 @@ class Call:
         least = _LEAST_REPLY_TIME
         if self.history:
             least = max(least, min(_AMPLE_REPLY_TIME, self.budget / 10))
-        return self.end - min(max(least, 2 * self.endpoint.timeouts.typical(self.operation, now)), self.allowance / 2)
+        caution = 1 if self.reads or self.doubt else 2  # only a write whose fate is still clear has something to lose
+        usual = caution * self.endpoint.timeouts.typical(self.operation, now)
+        return self.end - min(max(least, usual), self.allowance / 2)
 
     def begin_attempt(self, now: float) -> None:
         self.sent_at = now
@@ -141,7 +137,7 @@ class Call:
         ):
             timeout = left  # nothing is gained by cutting short the last attempt
         else:
-            timeout = self.endpoint.timeouts.choose(self.operation, self.reads, left, self.timed_out, now)
+            timeout = self.endpoint.timeouts.choose(self.operation, self.reads, left, self.budget, self.timed_out, now)
         left = max(left, 0.001)
         self.cutoff = now + left
         self.timeout = min(max(timeout, 0.001), left, self.client.read_timeout)
@@ -150,7 +146,7 @@ class Call:
     def send_as_transaction(self) -> None:
         """Under `transact`, give a token to a write that needs one."""
         request = json.loads(self.body)
-        self.safety = analyse(self.operation, request)
+        self._safety = analyse(self.operation, request)
         if self.safety is Safety.REPEATABLE:
             return
         if obstacle := transact.obstacle(self.operation, request):
@@ -158,7 +154,7 @@ class Call:
             return
         self.request = transact.as_transaction(self.operation, request)
         self.body = json.dumps(self.request).encode()
-        self.as_transaction, self.safety = True, Safety.TOKEN
+        self.as_transaction, self._safety = True, Safety.TOKEN
 
     def ask_for_capacity(self) -> None:
         """A pacer needs to know what a request cost. A put shows that itself, and a token forbids any change."""

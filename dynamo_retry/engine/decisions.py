@@ -96,7 +96,7 @@ def _after_round(call: Call, reply: Mapping[str, Any], size: int, now: float) ->
 
 def _retry(call: Call, failure: Failure, now: float, *, progressed: bool = False) -> Waits | None:
     call.failure, call.stop = failure, None  # endpoint discovery may retry a call that we had stopped
-    verdict = _reason_to_stop(call, failure, now)
+    verdict: Stop | float | None = _reason_to_stop(call, failure, now)
     if verdict is None:
         call.backoff = call.backoff or Backoff(call.settings, call.attempt_limit)
         elapsed, left = now - call.progressed_at, call.latest_start(now) - now
@@ -118,7 +118,7 @@ def _retry(call: Call, failure: Failure, now: float, *, progressed: bool = False
     return take_turn(call, verdict)
 
 
-def _reason_to_stop(call: Call, failure: Failure, now: float) -> Stop | float | None:
+def _reason_to_stop(call: Call, failure: Failure, now: float) -> Stop | None:
     gate = call.endpoint.gate
     if failure.kind is Kind.PERMANENT:
         return Stop.PERMANENT

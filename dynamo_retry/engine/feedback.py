@@ -64,9 +64,9 @@ def account(
         for pacer, paid in call.paid.items():
             used = taken[pacer].units if pacer in taken else factor * paid * least / (_units(sent) or 1)
             pacer.line.charge(used - paid * estimate)
-        if failure is None or not call.settings.pacing:
+        if failure is None or not (refused and call.settings.pacing):
             return
-        for scope, entries in pacers.blame.assign(refused, failure.reasons, call.serial, now).items():
+        for scope, entries in pacers.blame.assign(refused, failure.reasons, call.troubled().serial, now).items():
             load = Load(price.factor * _units(entries), len(entries))
             # Until there is a measurement, one such request for each BASE_DELAY.
             learner = pacers.pacer_for(scope, load.units / max(call.settings.base_delay, 0.001), call.sent_at, now)
@@ -85,7 +85,7 @@ def _unanswered(call: Call, failure: Failure, now: float) -> None:
         endpoint.proven = True
     if call.settings.pacing and (endpoint.proven or failure.kind is Kind.TRANSIENT):
         with call.state.lock:
-            started, seconds = endpoint.gate.failed(call.serial, now), now - endpoint.gate.since
+            started, seconds = endpoint.gate.failed(call.troubled().serial, now), now - endpoint.gate.since
         if started:
             call.state.stream.emit(OutageRecord(started=True, seconds=seconds), call.settings)
 

@@ -1,5 +1,6 @@
 """What has happened to one troubled call."""
 
+import itertools
 from collections import deque
 from typing import Any
 
@@ -7,11 +8,13 @@ from dynamo_retry.policy.classification import Failure, Kind
 from dynamo_retry.policy.reasons import ThrottlingReason, distinct
 
 _MOST_LISTED = 100
+_serials = itertools.count()
 
 
 class History:
     def __init__(self) -> None:
         self.attempts: deque[dict[str, Any]] = deque(maxlen=_MOST_LISTED)
+        self.serial = next(_serials)  # tells this call from all others, as `id()` would not
         self.sent = self.throttles = 0
         self.waited = self._waited_before = 0.0
         self.reasons: tuple[ThrottlingReason, ...] = ()

@@ -30,7 +30,8 @@ class Endpoint:
 class State:
     def __init__(self, stream: Stream) -> None:
         self.stream = stream
-        self.lock = threading.Lock()  # guards gates, pacers and ceilings; never held across a wait or a callback
+        # Guards gates, pacers and ceilings, and is never held across a wait or a callback.
+        self.lock = threading.RLock()  # a signal handler may ask for a report
         self._endpoints: Bounded[Hashable, Endpoint] = Bounded(256)
         self._ceilings: Bounded[Limit, Pacer] = Bounded()
 

@@ -15,8 +15,10 @@ _SEARCH_GAIN = 4.0  # in a search, each accepted unit adds this many units a sec
 
 _SLOW, _ACCELERATION = 0.01, 0.01  # a probe's relative growth for each step
 _ADDITIVE = 0.06  # items a second, for each step: the same for all processes, so their shares converge
+_MOST_ADDITIVE = 0.02  # of the rate
 _BRISK_ITEMS = 100.0  # from this many items a second, a step is one second; below, it is longer
 _EARLY_STEPS = 2.0  # until here we send under the share, so a throttle is someone else's doing
+_OVERDUE_STEPS = 4.0  # by here an unchanged bucket has run dry, so caution ends
 _LAST_STEP = 5.5  # by here the rate has doubled, and the measurement is out of date
 
 _STEEP_RAMP, _RAMP_ITEMS = 1.3, 40
@@ -56,9 +58,11 @@ class Share:
             self.rate += _SEARCH_GAIN * units
         elif paced:
             item_units = units / items
-            step = min(0.5, units / self.rate * min(1.0, math.sqrt(self.rate / item_units / _BRISK_ITEMS)))
+            haste = 1.0 if self._steps > _OVERDUE_STEPS else min(1.0, math.sqrt(self.rate / item_units / _BRISK_ITEMS))
+            step = min(0.5, haste * units / self.rate)
             self._steps += step
-            self.rate += step * ((_SLOW + _ACCELERATION * self._steps**2) * self.rate + _ADDITIVE * item_units)
+            additive = min(_ADDITIVE * item_units, _MOST_ADDITIVE * self.rate)
+            self.rate += step * ((_SLOW + _ACCELERATION * self._steps**2) * self.rate + additive)
             self._searching = self._steps > _LAST_STEP
 
     def refused(self, units: float, items: int, sent_at: float, starving: bool, now: float) -> None:

@@ -11,6 +11,7 @@ _HEADROOM = 3.0  # times the slowest recent reply
 _FADE = 0.99  # of that reply's weight, for each later one
 _RUN = 3  # timeouts with no reply between them
 _RUN_STRETCH = 4.0
+_LAST_ATTEMPT = 2 / 3  # of a read's time, while nothing is answered
 _RECENT_SECONDS = 10.0
 
 
@@ -27,7 +28,7 @@ class Timeouts:
     def __init__(self) -> None:
         self._latencies: dict[str, _Latency] = {}
         self._run: tuple[float, ...] = ()
-        self._answered_at = self._timed_out_at = -math.inf
+        self._answered_at = self._timed_out_at = self._silent_since = -math.inf
 
     def answered(self, operation: str, seconds: float, now: float) -> None:
         self._answered_at = now
@@ -41,27 +42,31 @@ class Timeouts:
 
     def timed_out(self, timeout: float, sent_at: float, now: float) -> None:
         if sent_at >= self._answered_at:  # while others were answered, it was the connection and not the service
-            earlier = self._run[1 - _RUN :] if self._is_silent(sent_at) else ()
-            self._run, self._timed_out_at = (*earlier, timeout), now
+            if not self._is_silent(sent_at):
+                self._run, self._silent_since = (), sent_at
+            self._run, self._timed_out_at = (*self._run[1 - _RUN :], timeout), now
 
     def typical(self, operation: str, now: float) -> float:
         """The usual latency, or zero if none was seen lately."""
         latency = self._latencies.get(operation)
         return latency.typical if latency and now - latency.seen_at < _RECENT_SECONDS else 0.0
 
-    def choose(self, operation: str, reads: bool, left: float, timed_out: float, now: float) -> float:
-        """`timed_out` is this call's last timeout, if it had one."""
+    def choose(self, operation: str, reads: bool, left: float, budget: float, timed_out: float, now: float) -> float:
+        """`left` is what remains of the call's `budget`, and `timed_out` its last timeout, if it had one."""
         latency = self._latencies.get(operation)
-        needed = 0.0 if latency is None else _HEADROOM * latency.peak
-        stretched = len(self._run) == _RUN and self._is_silent(now)
-        if stretched:
-            needed = max(needed, _RUN_STRETCH * max(self._run))
+        timeout = 0.0 if latency is None else _HEADROOM * latency.peak
         if reads:
-            timeout = max(needed, _UNLEARNED if latency is None else latency.floor, 2 * timed_out)
+            timeout = max(timeout, _UNLEARNED if latency is None else latency.floor, 2 * timed_out)
         else:
-            timeout = max(needed, _FLOOR, left / 2)
-        # Cutting an attempt short is only worth it if another can follow: a much longer one, if all seems slow.
-        return timeout if timeout * (4 if stretched and reads else 2) <= left else left
+            timeout = max(timeout, _FLOOR, left / 2)
+        if self._is_silent(now):
+            if len(self._run) == _RUN:
+                timeout = max(timeout, _RUN_STRETCH * max(self._run))
+            # Slow, or cut off for a moment? Quick attempts would outlast a cut, but one long one must always be left.
+            spare = left - _LAST_ATTEMPT * budget
+            if reads and timeout > spare:
+                return spare if spare > timed_out and now - self._silent_since < budget else left
+        return timeout if timeout <= left / 2 else left  # cutting an attempt short is only worth it if one can follow
 
     def _is_silent(self, now: float) -> bool:
         """Whether the last news of the service, and recent news, is a timeout."""

@@ -6,7 +6,7 @@ from typing import Any
 
 # Anchored, and never reaching past a quote or a comment, so that nothing but a table's name can match.
 _STATEMENT = (
-    r"""(?is)\s*(?:UPDATE|INSERT\s+INTO|DELETE\s+FROM|(?:SELECT\b[^'/`]*?\b)?FROM)\b\s*"""
+    r"""(?is)\s*(?:UPDATE|INSERT\s+INTO|DELETE\s+FROM|(?:SELECT\b(?:"[^"]*"|[^'"/`-])*?\b)?FROM)\b\s*"""
     r"""(?:"([\w.:/-]+)"|(\w+))(?:\."?([\w.-]+))?"""
 )
 
