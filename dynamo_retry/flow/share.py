@@ -8,7 +8,10 @@ import math
 from collections import deque
 from typing import NamedTuple
 
+from dynamo_retry.flow.push import Push
+
 _MARGIN = 0.95  # of the measured share
+_SLOWEST = 0.5  # units a second: half of the smallest table
 _WINDOW_ITEMS, _WINDOW_SECONDS = 16, 0.05  # the least that a measurement covers, if there is that much history
 _TRUSTED_ITEMS = 3  # with fewer accepted, a measurement is only an upper bound, and we search
 _SEARCH_GAIN = 4.0  # in a search, each accepted unit adds this many units a second
@@ -22,7 +25,6 @@ _OVERDUE_STEPS = 4.0  # by here an unchanged bucket has run dry, so caution ends
 _LAST_STEP = 5.5  # by here the rate has doubled, and the measurement is out of date
 
 _STEEP_RAMP, _RAMP_ITEMS = 1.3, 40
-_PUSH, _PUSH_PAID = 3.0, 1.1
 
 
 class _Mark(NamedTuple):
@@ -42,11 +44,11 @@ class Share:
         self._marks: deque[_Mark] = deque(maxlen=64)
         self._searching, self._steps = True, 0.0
         self._bisected_at = self._judged_at = -math.inf
-        self._early, self._pushed_from = 0, 0.0
+        self._push = Push()
 
     @property
     def is_sure(self) -> bool:
-        return not self._searching and self._early < 2
+        return not (self._searching or self._push.is_likely)
 
     def accepted(self, units: float, items: int, sent_at: float, paced: bool) -> None:
         if sent_at <= self._first_sent_at:  # paid for from the burst allowance
@@ -85,18 +87,11 @@ class Share:
         else:
             if start.at >= self._judged_at:  # no two judgements rest on the same requests
                 self._judged_at = self._marks[-1].at
-                self._judge(share, starving)
-            self.rate = max(_MARGIN * share, _PUSH * self._pushed_from)
+                sent, early = self._sent - start.sent, self._steps < _EARLY_STEPS
+                self._push.judge(share, 1 - accepted / sent, sent / seconds, early=early, starving=starving)
+            self.rate = max(_MARGIN * share, self._push.rate)
+        self.rate = max(self.rate, _SLOWEST)
         self._steps = 0.0
-
-    def _judge(self, share: float, starving: bool) -> None:
-        """A neighbour that does not pace refuses us however slowly we send, and cut after cut would end near zero.
-
-        So when throttles keep coming early and callers starve, we push instead, for as long as pushing pays.
-        """
-        in_vain = share < _PUSH_PAID * self._pushed_from
-        self._early = self._early + 1 if self._steps < _EARLY_STEPS and not in_vain else 0
-        self._pushed_from = share if starving and self._early >= 2 else 0.0
 
     def _is_far_enough(self, mark: _Mark, now: float) -> bool:
         return self._sent - mark.sent >= _WINDOW_ITEMS and now - mark.at >= _WINDOW_SECONDS
