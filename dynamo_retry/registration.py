@@ -1,17 +1,20 @@
-"""`register()`, and the handle that it returns."""
+"""`register()`, and the handle that it returns.
+
+The rest of the library is imported on use: pytest imports this package in every run, wanted or not.
+"""
 
 import inspect
 import os
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dynamo_retry import settings as configuration
-from dynamo_retry.engine.state import State
 from dynamo_retry.settings import Settings
-from dynamo_retry.telemetry.report import report
-from dynamo_retry.telemetry.stats import Stats
-from dynamo_retry.telemetry.stream import Stream, Subscriber, exporter
+
+if TYPE_CHECKING:
+    from dynamo_retry.telemetry.stats import Stats
+    from dynamo_retry.telemetry.stream import Subscriber
 
 _alive: "weakref.WeakSet[Registration]" = weakref.WeakSet()
 
@@ -20,8 +23,11 @@ class Registration:
     """The plugin on one target, with all that it has learned there. As a context manager, it unregisters at the end."""
 
     def __init__(self, target: Any, settings: Settings) -> None:
-        from dynamo_retry.hooks import targets  # loads most of botocore, which a pytest run may never need
+        from dynamo_retry.hooks import targets
+        from dynamo_retry.telemetry.stream import exporter
 
+        for name in settings.metrics:
+            exporter(name)  # a missing extra should show now, not in the first incident
         self._settings = settings
         self._subscribers: dict[object, Subscriber] = {}
         self._start_afresh()
@@ -32,15 +38,17 @@ class Registration:
     def settings(self) -> Settings:
         return self._settings
 
-    def stats(self) -> Stats:
+    def stats(self) -> "Stats":
         """A snapshot of the totals so far, and of what is being paced now."""
         return self._state.stream.tally.snapshot(self._state.paces())
 
     def report(self) -> str:
         """What is throttled, why, what it cost and what to change."""
+        from dynamo_retry.telemetry.report import report
+
         return report(self.stats())
 
-    def subscribe(self, callback: Subscriber) -> Callable[[], object]:
+    def subscribe(self, callback: "Subscriber") -> Callable[[], object]:
         """Call `callback` with each record, on the calling thread. Returns a function that ends the subscription."""
         if not callable(callback) or inspect.iscoroutinefunction(callback):
             raise TypeError(f"subscribe() takes a plain function, which is called and not awaited, not {callback!r}")
@@ -59,6 +67,9 @@ class Registration:
         self.unregister()
 
     def _start_afresh(self) -> None:
+        from dynamo_retry.engine.state import State
+        from dynamo_retry.telemetry.stream import Stream
+
         self._state = State(Stream(self._subscribers))
 
 
@@ -67,10 +78,7 @@ def register(target: Any = None, **settings: Any) -> Registration:
 
     A keyword beats its `DYNAMO_RETRY_` environment variable. Registering a target again replaces its registration.
     """
-    loaded = configuration.load(settings)
-    for name in loaded.metrics:
-        exporter(name)  # a missing extra should show now, not in the first incident
-    return Registration(target, loaded)
+    return Registration(target, configuration.load(settings))
 
 
 def forget_all() -> None:

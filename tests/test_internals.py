@@ -41,7 +41,6 @@ AIO_ATTRIBUTE = "client._endpoint.http_session._get_session"
 POOL_METHODS = {  # and the parameters that they are called with
     "_get_timeout": ["timeout"],
     "_get_conn": ["timeout"],
-    "_put_conn": ["conn"],
     "_validate_conn": ["conn"],
     "_prepare_proxy": ["conn"],
 }
@@ -148,5 +147,8 @@ def test_every_private_name_in_the_hooks_is_listed_here():
     nodes = list(ast.walk(ast.parse((HOOKS / "internals.py").read_text())))
     used = private(node.attr for node in nodes if isinstance(node, ast.Attribute))
     used |= private(node.value for node in nodes if isinstance(node, ast.Constant))
-    assert used == private(name for path in [*ATTRIBUTES, AIO_ATTRIBUTE] for name in path.split("."))
+    assert used == private(name for path in [*ATTRIBUTES, AIO_ATTRIBUTE] for name in path.split(".")) | {
+        "_conns",  # looked for with aiobotocore's, above
+        "_get_request_timeout",  # only a shortcut, which older releases do without
+    }
     assert private(vars(sockets._PoolMixin)) == set(POOL_METHODS)

@@ -77,8 +77,9 @@ class Call:
             allowance = _SHORT_DEADLINE if short else _LONG_DEADLINE
         self.allowance: float = allowance
         self.block_end = block_end
-        self.started = self.progressed_at = self.sent_at = clock.now()
-        self.end = min(self.started + allowance, block_end)
+        self.started = self.progressed_at = self.sent_at = now = clock.now()
+        self.budget = allowance if allowance < block_end - now else block_end - now  # all the time that it was given
+        self.end = now + self.budget
 
     @property
     def safety(self) -> Safety:
@@ -91,11 +92,6 @@ class Call:
     def attempt_limit(self) -> AttemptLimit:
         attempts = self.settings.max_attempts
         return self.client.attempts if attempts == "auto" else AttemptLimit(attempts)
-
-    @property
-    def budget(self) -> float:
-        """All the time that the call was given."""
-        return min(self.allowance, self.block_end - self.started)
 
     @property
     def price(self) -> Price:
@@ -126,22 +122,26 @@ class Call:
         return self.end - min(max(least, usual), self.allowance / 2)
 
     def begin_attempt(self, now: float) -> None:
+        # On every call, so comparisons stand in for min() and max(), which cost several times as much.
         self.sent_at = now
-        setting, left = self.settings.attempt_timeout, self.end - now
+        settings, client = self.settings, self.client
+        setting, left = settings.attempt_timeout, self.end - now
+        limit = client.attempts.attempts if settings.max_attempts == "auto" else settings.max_attempts
         if setting == "off":  # then only a deadline that someone asked for may cut an attempt short
-            timeout = left = self.block_end - now if self.settings.deadline == "auto" else left
+            timeout = left = self.block_end - now if settings.deadline == "auto" else left
         elif setting != "auto":
-            timeout = setting
-        elif (
-            self.operation not in _DATA_CALLS or (self.history.sent if self.history else 0) + 1 >= self.attempt_limit[0]
-        ):
+            timeout = setting if setting < left else left
+        elif self.operation not in _DATA_CALLS or (self.history.sent if self.history else 0) + 1 >= limit:
             timeout = left  # nothing is gained by cutting short the last attempt
         else:
             timeout = self.endpoint.timeouts.choose(self.operation, self.reads, left, self.budget, self.timed_out, now)
-        left = max(left, 0.001)
+        if left < 0.001:
+            timeout = left = 0.001
         self.cutoff = now + left
-        self.timeout = min(max(timeout, 0.001), left, self.client.read_timeout)
-        self.connect_timeout = min(max(timeout, _LEAST_CONNECT_TIMEOUT), left, self.client.connect_timeout)
+        self.timeout = timeout if timeout < client.read_timeout else client.read_timeout
+        if timeout < _LEAST_CONNECT_TIMEOUT:
+            timeout = left if left < _LEAST_CONNECT_TIMEOUT else _LEAST_CONNECT_TIMEOUT
+        self.connect_timeout = timeout if timeout < client.connect_timeout else client.connect_timeout
 
     def send_as_transaction(self) -> None:
         """Under `transact`, give a token to a write that needs one."""

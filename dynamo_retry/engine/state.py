@@ -1,6 +1,8 @@
 """Everything that one registration has learned."""
 
+import itertools
 import threading
+import uuid
 from collections.abc import Hashable
 
 from dynamo_retry import clock
@@ -30,6 +32,7 @@ class Endpoint:
 class State:
     def __init__(self, stream: Stream) -> None:
         self.stream = stream
+        self.call_ids = map(f"{str(uuid.uuid4())[:24]}%012x".__mod__, itertools.count())  # shaped like UUIDs
         # Guards gates, pacers and ceilings, and is never held across a wait or a callback.
         self.lock = threading.RLock()  # a signal handler may ask for a report
         self._endpoints: Bounded[Hashable, Endpoint] = Bounded(256)

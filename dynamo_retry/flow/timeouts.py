@@ -54,12 +54,15 @@ class Timeouts:
     def choose(self, operation: str, reads: bool, left: float, budget: float, timed_out: float, now: float) -> float:
         """`left` is what remains of the call's `budget`, and `timed_out` its last timeout, if it had one."""
         latency = self._latencies.get(operation)
-        timeout = 0.0 if latency is None else _HEADROOM * latency.peak
         if reads:
-            timeout = max(timeout, _UNLEARNED if latency is None else latency.floor, 2 * timed_out)
+            timeout = _UNLEARNED if latency is None else latency.floor
         else:
-            timeout = max(timeout, _FLOOR, left / 2)
-        if self._is_silent(now):
+            timeout = left / 2 if left > 2 * _FLOOR else _FLOOR
+        if latency is not None and _HEADROOM * latency.peak > timeout:
+            timeout = _HEADROOM * latency.peak
+        if timed_out and reads:
+            timeout = max(timeout, 2 * timed_out)
+        if self._run and self._is_silent(now):
             if len(self._run) == _RUN:
                 timeout = max(timeout, _RUN_STRETCH * max(self._run))
             # Slow, or cut off for a moment? Quick attempts would outlast a cut, but one long one must always be left.

@@ -76,7 +76,9 @@ class _Transport:
         if call is None:
             return await self._send(request)
         try:
-            await self._take_slot(call)
+            if (now := clock.now()) - call.sent_at > LATE_SECONDS:
+                call.start_late(now, excused=True)
+            await (self._slots.acquire() if self._has_free_slot() else self._queue(call, now))
             try:
                 response = await self._attempt(call, request)
             finally:
@@ -90,13 +92,8 @@ class _Transport:
     async def sleep(self, seconds: float) -> None:
         await clock.sleep_async(seconds)
 
-    async def _take_slot(self, call: Exchange) -> None:
+    async def _queue(self, call: Exchange, now: float) -> None:
         """A queue that moves is no fault of the service's: a huge `gather` is slow, but succeeds."""
-        if (now := clock.now()) - call.sent_at > LATE_SECONDS:
-            call.start_late(now, excused=True)
-        if self._has_free_slot():
-            await self._slots.acquire()
-            return
         while True:
             try:
                 await self._within(max(0, call.latest_start(now) - now), self._slots.acquire)
@@ -131,6 +128,7 @@ class _Aiohttp(_Transport):
     def __init__(self, http: Any, connections: int) -> None:
         super().__init__(http, connections)
         self._went_idle = False
+        internals.skip_context_timeouts(http, current.get)
         internals.wrap_aiohttp_sessions(http, lambda session: _Session(session, self._prepare))
 
     def _attempt(self, call: Exchange, request: Any) -> Any:
@@ -138,12 +136,11 @@ class _Aiohttp(_Transport):
 
     def _prepare(self, call: Exchange, session: Any) -> aiohttp.ClientTimeout:
         # After a pause every pooled connection is suspect, also when a read has since proved one of them.
-        self._went_idle = self._went_idle or is_stale(self._answered)
+        self._went_idle = self._went_idle or is_stale(self._answered, (call.sent_at, time.time()))
         if self._went_idle and call.needs_fresh_connection:
             self._went_idle = False
-            for idle in getattr(session.connector, "_conns", {}).values():  # nothing public closes only these
-                for protocol, _ in idle:
-                    protocol.close()
+            for connection in internals.idle_aiohttp_connections(session):
+                connection.close()
         left = call.cutoff - call.sent_at
         return aiohttp.ClientTimeout(
             total=finite(left + GRACE_SECONDS),  # later than the others, which tell whether the request was sent

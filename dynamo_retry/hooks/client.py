@@ -8,6 +8,7 @@ import math
 import weakref
 from collections.abc import Callable, Hashable
 from contextlib import closing
+from functools import partial
 from types import SimpleNamespace
 from typing import Any, Protocol
 
@@ -44,7 +45,6 @@ class ClientHooks:
         )
         self._identity: Hashable = client.meta.endpoint_url, client.meta.region_name, internals.account_of(client)
         self._known: tuple[State, Endpoint] | None = None
-        self._stock_retry: internals.Handler | None = None
 
     def install(self, client: Any, events: Any) -> None:
         service = client.meta.service_model.service_id.hyphenize()
@@ -58,9 +58,12 @@ class ClientHooks:
         events.register_first(f"after-call-error.{service}", self.after_call_error)
         for operation in batches.OPERATIONS:
             events.register_first(f"before-send.{service}.{operation}", self.answer_closing_attempt)
-        # These two would announce botocore's attempt limit, and pace the whole client on top of our pacers.
-        self._mute(events, f"request-created.{service}", "seed_max_attempts", lambda _: True)
-        self._mute(events, "before-send", "on_sending_request", lambda call: call.settings.pacing)
+        # The rest of botocore's retry logic: its attempt limit's header, its quota, and adaptive mode's own pacing.
+        self._stock_announce = internals.take_handler(events, f"request-created.{service}", "seed_max_attempts")
+        self._stock_refund = internals.take_handler(events, f"after-call.{service}", "release_retry_quota")
+        self._stock_pace = internals.take_handler(events, "before-send", "on_sending_request")
+        if self._stock_pace:
+            events.register("before-send", self.before_adaptive_send)
         self._install_transport(client)
 
     def keep_params(self, params: dict[str, Any], context: dict[str, Any], **_: Any) -> None:
@@ -71,8 +74,12 @@ class ClientHooks:
         call = self._begin(model.name, params, context)
         current.set(call)
         if call is None:
+            if self._stock_announce:
+                context.setdefault("retries", {})
+                self._stock_announce(request=SimpleNamespace(context=context))
             return None
         context[_CALL] = call
+        context["retries"] = {"invocation-id": next(call.state.call_ids)}  # or botocore asks the kernel for one
         if call.settings.unsafe_writes == "transact" and call.operation in transact.ACTIONS:
             call.send_as_transaction()
             if call.as_transaction:
@@ -80,7 +87,7 @@ class ClientHooks:
                 headers["X-Amz-Target"] = headers["X-Amz-Target"].replace(call.operation, "TransactWriteItems")
         if turns.may_wait(call):
             powertools.exempt(call)
-            return self._wait(turns.take_turn(call), lambda: self._after_first_turn(call, params))
+            return self._wait(turns.take_turn(call), partial(self._after_first_turn, call, params))
         return self._send(call, params, call.started)
 
     def before_parse(self, operation_model: Any, response_dict: dict[str, Any], **_: Any) -> None:
@@ -116,14 +123,7 @@ class ClientHooks:
             waits = decisions.after_failure(call, failure)
         if waits is None:
             return self._stop(call, response, operation) if call.history or call.asked_capacity else None
-
-        def resume() -> int | None:
-            if call.stop:
-                return self._stop(call, response, operation)
-            self._send(call, request_dict, clock.now())
-            return 0
-
-        return self._wait(waits, resume)
+        return self._wait(waits, partial(self._after_later_turn, call, request_dict, response, operation))
 
     def answer_closing_attempt(self, request: Any, **_: Any) -> Any:
         call = current.get()
@@ -132,9 +132,18 @@ class ClientHooks:
         request.url = "http://127.0.0.1/"  # later handlers still run, and moto's would apply the write
         return SimpleNamespace(url=request.url, status_code=200, headers={}, raw=None, content=self._content(b"{}"))
 
-    def after_call(self, parsed: dict[str, Any], context: dict[str, Any], **_: Any) -> None:
-        call = self._end(context)
-        if call is not None and (error := results.conclude(call, self._client(), parsed)):
+    def before_adaptive_send(self, **kwargs: Any) -> Any:
+        call = current.get()
+        if call is not None and call.owner is self and call.settings.pacing:
+            return None
+        return self._stock_pace and self._stock_pace(**kwargs)
+
+    def after_call(self, parsed: dict[str, Any], context: dict[str, Any], http_response: Any, **_: Any) -> None:
+        call = _end(context)
+        if call is None:
+            if self._stock_refund:
+                self._stock_refund(context=context, http_response=http_response)
+        elif call.history and (error := results.conclude(call, self._client(), parsed)):
             raise error
 
     def after_call_error(self, exception: Exception, context: dict[str, Any], **_: Any) -> None:
@@ -142,8 +151,8 @@ class ClientHooks:
         if call is not None and call.stop is None and (call.replied or call.history):
             # Raised outside the retry loop: by the parser, or while the next attempt was being signed.
             decisions.abandon(call, replies.unreadable() if call.replied else exception)
-        call = self._end(context)
-        if call is not None and (error := results.conclude(call, self._client())) and error is not exception:
+        _end(context)
+        if call and call.history and (error := results.conclude(call, self._client())) and error is not exception:
             raise error
 
     def _begin(self, operation: str, request_dict: dict[str, Any], context: dict[str, Any]) -> Exchange | None:
@@ -175,6 +184,12 @@ class ClientHooks:
         current.set(request_dict["context"][_OUTER])
         raise results.conclude(call, self._client()) or AssertionError
 
+    def _after_later_turn(self, call: Exchange, request_dict: dict[str, Any], response: Any, model: Any) -> int | None:
+        if call.stop:
+            return self._stop(call, response, model)
+        self._send(call, request_dict, clock.now())
+        return 0
+
     def _send(self, call: Exchange, request_dict: dict[str, Any], now: float) -> None:
         call.begin_attempt(now)
         request_dict["body"] = call.body
@@ -190,27 +205,6 @@ class ClientHooks:
             response[1].pop("ConsumedCapacity", None)
         return None
 
-    def _end(self, context: dict[str, Any]) -> Exchange | None:
-        """The call, if it has anything to tell."""
-        if _OUTER in context:  # not for a Stubber's replies
-            current.set(context.pop(_OUTER))
-        call: Exchange | None = context.pop(_CALL, None)
-        if call is None or call.history:
-            return call
-        call.state.stream.tally.healthy((*call.target, call.operation))
-        return None
-
-    def _mute(self, events: Any, event: str, name: str, when: Callable[[Exchange], bool]) -> None:
-        for stock in internals.handlers_for(events, event):
-            if getattr(stock, "__name__", None) == name:
-
-                def muted(stock: internals.Handler = stock, **kwargs: Any) -> Any:
-                    call = current.get()
-                    return None if call is not None and call.owner is self and when(call) else stock(**kwargs)
-
-                events.unregister(event, stock)
-                events.register(event, muted)
-
     def _wait(self, waits: turns.Waits, then: Callable[[], Any]) -> Any:
         with closing(waits):  # an interrupt gives up the place in the queue
             for seconds in waits:
@@ -222,3 +216,12 @@ class ClientHooks:
 
     def _install_transport(self, client: Any) -> None:
         sockets.install(client)
+
+
+def _end(context: dict[str, Any]) -> Exchange | None:
+    if _OUTER in context:  # not for a Stubber's replies
+        current.set(context.pop(_OUTER))
+    call: Exchange | None = context.pop(_CALL, None)
+    if call is not None and not call.history:
+        call.state.stream.tally.healthy((*call.target, call.operation))
+    return call

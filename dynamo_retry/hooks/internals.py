@@ -1,7 +1,8 @@
 """Every private attribute of botocore and aiobotocore that the library touches. A test looks for each one."""
 
 import copy
-from collections.abc import Callable, Hashable, Iterator
+import weakref
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -50,8 +51,13 @@ def handler_with_id(client: Any, unique_id: str) -> Handler | None:
     return handler
 
 
-def handlers_for(emitter: Any, event: str) -> list[Handler]:
-    return list(emitter._handlers.prefix_search(event))
+def take_handler(emitter: Any, event: str, name: str) -> Handler | None:
+    """Unregisters one of botocore's own handlers, if this release and retry mode have it."""
+    handlers: Iterable[Handler] = emitter._handlers.prefix_search(event)
+    handler = next((each for each in handlers if getattr(each, "__name__", None) == name), None)
+    if handler:
+        emitter.unregister(event, handler)
+    return handler
 
 
 def pool_classes(http: Any) -> dict[str, type]:
@@ -62,6 +68,18 @@ def pool_classes(http: Any) -> dict[str, type]:
 
 def set_response_class(connection: Any, response_class: type) -> None:
     connection.response_class = connection._original_response_cls = response_class
+
+
+def skip_context_timeouts(http: Any, when: Callable[[], object]) -> None:
+    """botocore 1.43.68 and later would build a timeout from the context, only for ours to replace it."""
+    if build := getattr(type(http), "_get_request_timeout", None):
+        session = weakref.proxy(http)
+        http._get_request_timeout = lambda request: None if when() else build(session, request)
+
+
+def idle_aiohttp_connections(session: Any) -> list[Any]:
+    """Nothing public closes only these."""
+    return [protocol for idle in getattr(session.connector, "_conns", {}).values() for protocol, _ in idle]
 
 
 def wrap_aiohttp_sessions(http: Any, wrap: Callable[[Any], Any]) -> None:

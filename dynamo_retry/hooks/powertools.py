@@ -20,5 +20,5 @@ def exempt(call: Call) -> None:
     if call.block_end == math.inf or call.operation not in _OPERATIONS or _PERSISTENCE not in sys.modules:
         return
     if any(frame.f_globals.get("__name__") == _PERSISTENCE for frame, _ in islice(traceback.walk_stack(None), 40)):
-        call.block_end = math.inf
+        call.block_end, call.budget = math.inf, call.allowance
         call.restart_deadline(call.progressed_at)

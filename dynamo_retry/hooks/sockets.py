@@ -4,8 +4,8 @@ that drips, and a fresh connection for a write that must not meet a stale one.
 
 import functools
 import http.client
-import io
 import math
+import socket
 import time
 from typing import Any
 
@@ -23,6 +23,7 @@ def install(client: Any) -> None:
     http_session = internals.http_session(client)
     classes = internals.pool_classes(http_session)
     classes.update({scheme: _limited(pool) for scheme, pool in classes.items()})
+    internals.skip_context_timeouts(http_session, current.get)
     http_session.close()  # drops the pools that were made before
 
 
@@ -36,21 +37,20 @@ class _PoolMixin:
         call = current.get()
         if call is None:
             return super()._get_timeout(timeout)  # type: ignore[misc]
+        if type(timeout) is Timeout:  # asked a second time, with our first answer
+            return timeout
         return Timeout(connect=finite(call.connect_timeout), read=finite(call.timeout))
 
     def _get_conn(self, timeout: float | None = None) -> Any:
         connection, call = super()._get_conn(timeout), current.get()  # type: ignore[misc]
-        idle_since = getattr(connection, "idle_since", None)
-        if idle_since is None:
+        now = (call.sent_at if call else clock.now()), time.time()
+        last_used = getattr(connection, "last_used", None)
+        if last_used is None:
             internals.set_response_class(connection, _Response)
-        elif is_stale(idle_since) and call is not None and call.needs_fresh_connection:
+        elif call and not call.reads and is_stale(last_used, now) and call.needs_fresh_connection:
             connection.close()
+        connection.last_used = now
         return connection
-
-    def _put_conn(self, connection: Any) -> None:
-        if connection is not None:
-            connection.idle_since = clock.now(), time.time()
-        super()._put_conn(connection)  # type: ignore[misc]
 
     def _prepare_proxy(self, connection: Any) -> None:
         try:
@@ -77,9 +77,9 @@ def _failed_to_connect() -> None:
         call.connecting = True
 
 
-def is_stale(idle_since: tuple[float, float]) -> bool:
+def is_stale(last_used: tuple[float, float], now: tuple[float, float]) -> bool:
     """By the wall clock too, since the monotonic one may stand still while a machine is suspended."""
-    return clock.now() - idle_since[0] > _IDLE_SECONDS or time.time() - idle_since[1] > _IDLE_SECONDS
+    return now[0] - last_used[0] > _IDLE_SECONDS or now[1] - last_used[1] > _IDLE_SECONDS
 
 
 def finite(seconds: float) -> float | None:
@@ -89,30 +89,21 @@ def finite(seconds: float) -> float | None:
 class _Response(http.client.HTTPResponse):
     def __init__(self, sock: Any, *args: Any, **kwargs: Any) -> None:
         super().__init__(sock, *args, **kwargs)
-        if call := current.get():
-            self.fp = io.BufferedReader(_Reader(self.fp.detach(), sock, call.timeout, call.cutoff))
+        if type(self.fp.raw) is socket.SocketIO and (call := current.get()):
+            reader: Any = self.fp.raw
+            reader.__class__ = _Reader  # a wrapper around it would cost 1% of a small call
+            reader.limits = sock, call.timeout, call.cutoff
 
 
-class _Reader(io.RawIOBase):
+class _Reader(socket.SocketIO):
     """A socket's timeout starts again with every byte. This one also ends at the call's deadline."""
 
-    def __init__(self, raw: Any, sock: Any, timeout: float, cutoff: float) -> None:
-        self._raw, self._sock, self._timeout, self._cutoff = raw, sock, timeout, cutoff
-
-    def readable(self) -> bool:
-        return True
+    limits: tuple[socket.socket, float, float]
 
     def readinto(self, buffer: Any) -> Any:
-        left = self._cutoff - clock.now()
-        if left < -GRACE_SECONDS:
-            raise TimeoutError("the deadline passed while the reply was being read")
-        if left < self._timeout:
-            self._sock.settimeout(max(left, 0.001))
-        return self._raw.readinto(buffer)
-
-    def fileno(self) -> int:
-        return int(self._raw.fileno())
-
-    def close(self) -> None:
-        self._raw.close()
-        super().close()
+        sock, timeout, cutoff = self.limits
+        if (left := cutoff - clock.now()) < timeout:
+            if left < -GRACE_SECONDS:
+                raise TimeoutError("the deadline passed while the reply was being read")
+            sock.settimeout(max(left, 0.001))
+        return super().readinto(buffer)

@@ -18,7 +18,7 @@ def split_resource(resource: str) -> tuple[str | None, str | None]:
 
 
 def short_name(table: str) -> str:
-    return (split_resource(table)[0] or table) if table.startswith("arn:") else table
+    return (split_resource(table)[0] or table) if ":" in table else table
 
 
 def statement_target(statement: Mapping[str, Any]) -> tuple[str, str | None]:

@@ -25,7 +25,8 @@ class Safety(enum.Enum):
     UNSAFE = "unsafe"
 
 
-_READS = frozenset({"Query", "Scan", "BatchGetItem", "TransactGetItems", "SearchVectors"})
+_READS = frozenset({"GetItem", "Query", "Scan", "BatchGetItem", "TransactGetItems", "SearchVectors"})
+_ITEM_WRITES = frozenset({"PutItem", "UpdateItem", "DeleteItem"})
 _STATEMENT_LISTS = {"BatchExecuteStatement": "Statements", "ExecuteTransaction": "TransactStatements"}
 _TOKENS = {
     "TransactWriteItems": "ClientRequestToken",
@@ -83,6 +84,8 @@ _ITEM_PARAMETERS = frozenset(
 
 def is_read(operation: str, params: Mapping[str, Any]) -> bool:
     """Whether the call changes nothing. Cheap enough for every call, and `params` need not be validated yet."""
+    if operation in _READS or operation in _ITEM_WRITES:
+        return operation in _READS
     try:
         if operation == "ExecuteStatement":
             return _selects(params["Statement"])
@@ -92,7 +95,7 @@ def is_read(operation: str, params: Mapping[str, Any]) -> bool:
             return isinstance(entries, (list, tuple)) and {_selects(entry["Statement"]) for entry in entries} == {True}
     except (LookupError, TypeError):
         return False
-    return operation in _READS or operation.startswith(("Get", "Describe", "List"))
+    return operation.startswith(("Get", "Describe", "List"))
 
 
 def analyse(operation: str, request: Mapping[str, Any]) -> Safety:
@@ -106,7 +109,7 @@ def analyse(operation: str, request: Mapping[str, Any]) -> Safety:
 def _analyse(operation: str, request: Mapping[str, Any]) -> Safety:
     if is_read(operation, request):
         return Safety.READ
-    if operation in ("PutItem", "UpdateItem", "DeleteItem"):
+    if operation in _ITEM_WRITES:
         return _item_write(operation, request)
     if operation == "BatchWriteItem":
         kinds = {kind for entries in request["RequestItems"].values() for entry in entries for kind in entry}

@@ -94,10 +94,10 @@ class Tally:
         self._causes: defaultdict[tuple[str, str], Counts] = defaultdict(Counts)
 
     def healthy(self, row: tuple[str, str | None, str]) -> None:
-        with self._lock:
-            try:
-                self._healthy[row] += 1
-            except KeyError:
+        try:
+            self._healthy[row] += 1  # no thread switch can fall inside this, so it needs no lock
+        except KeyError:
+            with self._lock:
                 row = self._admit(row)
                 self._healthy[row] += 1
         if self._copy_to:
