@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from dynamo_retry.engine.call import Call
-from dynamo_retry.flow.demand import Entry
+from dynamo_retry.flow.demand import Entry, within
 from dynamo_retry.flow.pacer import Load, Pacer
 from dynamo_retry.policy.classification import Failure, Kind
 from dynamo_retry.telemetry.records import OutageRecord
@@ -49,7 +49,7 @@ def account(
     pacers, retry = call.endpoint.pacers, call.failure is not None
     with call.state.lock:
         price = call.price
-        estimate = factor = price.factor
+        factor = price.factor
         least = _units(sent) - _units(left)
         if least > 0 and (reported := _reported_units(call, reply)):
             factor = max(1.0, reported / least)
@@ -62,8 +62,11 @@ def account(
             if load.items > 0 and load.units > 0:
                 learner.accepted(load, call.sent_at, learner in call.paid, now)
         for pacer, paid in call.paid.items():
-            used = taken[pacer].units if pacer in taken else factor * paid * least / (_units(sent) or 1)
-            pacer.line.charge(used - paid * estimate)
+            if pacer in taken:
+                used = taken[pacer].units
+            else:  # a ceiling, or a request that was refused whole
+                used = factor * (_units(within(pacer.scope, sent)) - _units(within(pacer.scope, left)))
+            pacer.line.charge(used - paid)
         if failure is None or not (refused and call.settings.pacing):
             return
         for scope, entries in pacers.blame.assign(refused, failure.reasons, call.troubled().serial, now).items():
@@ -78,8 +81,8 @@ def _unanswered(call: Call, failure: Failure, now: float) -> None:
     if failure.code in _TIMEOUTS:
         call.timed_out = call.timeout
         endpoint.timeouts.timed_out(call.timeout, call.sent_at, now)
-        own = call.client.read_timeout if failure.code == _TIMEOUTS[0] else call.client.connect_timeout
-        if call.timeout < own:
+        reading, own = failure.code == _TIMEOUTS[0], call.client
+        if call.timeout < own.read_timeout if reading else call.connect_timeout < own.connect_timeout:
             return  # our own impatience is no evidence of an outage
     if failure.response:
         endpoint.proven = True

@@ -5,12 +5,11 @@ from collections.abc import Generator
 
 from dynamo_retry import clock
 from dynamo_retry.engine.call import Call
-from dynamo_retry.flow.demand import Entry, Scope
+from dynamo_retry.flow.demand import Entry, Scope, within
 from dynamo_retry.flow.line import Line, Price
 from dynamo_retry.flow.pacer import Pacer
 from dynamo_retry.policy.backoff import Stop
 from dynamo_retry.policy.batches import OPERATIONS as BATCH_OPERATIONS
-from dynamo_retry.policy.names import short_name
 
 Waits = Generator[float, None, None]
 
@@ -28,21 +27,24 @@ def may_wait(call: Call) -> bool:
 def take_turn(call: Call, backoff: float = 0.0) -> Waits:
     if backoff:
         yield from _nap(call, backoff)
-    gate = call.endpoint.gate
-    if gate.line and call.settings.pacing and call.attempt_limit.attempts > 1:
-        yield from _pass_gate(call, gate.line)
+    line = call.endpoint.gate.line  # read once, since another thread may end the outage
+    if line and call.settings.pacing and call.attempt_limit.attempts > 1:
+        yield from _pass_gate(call, line)
     call.paid = paid = {}
     queued_at = clock.now()
     for pacer, entries in pacers_for(call).items():
-        least = sum(entry.units for entry in entries)
-        yield from _pass_pacer(call, pacer, least, queued_at)
+        units = yield from _pass_pacer(call, pacer, sum(entry.units for entry in entries), queued_at)
         if call.stop:
-            return
-        paid[pacer] = least
+            break
+        paid[pacer] = units
     now = clock.now()
     # A wait that was planned to end in time is forgiven a timer's lateness.
-    if now >= (call.end if call.history else call.latest_start(now)):
+    if not call.stop and now >= (call.end if call.history else call.latest_start(now)):
         call.stop = Stop.DEADLINE
+    if call.stop:
+        with call.state.lock:  # nothing is sent, so others may have what it took
+            for pacer, units in paid.items():
+                pacer.line.charge(-units)
     elif paid:
         call.ask_for_capacity()
 
@@ -59,10 +61,7 @@ def pacers_for(call: Call) -> dict[Pacer, list[Entry]]:
             covering = pacers.covering(entries, retry=call.failure is not None)
             found.update((pacer, covered) for pacer, covered in covering.items() if pacer.is_pacing)
         for limit in limits:
-            scope = Scope(*limit[:3])
-            if covered := [
-                each for each in entries if each.scope._replace(table=short_name(each.scope.table)) == scope
-            ]:
+            if covered := within(Scope(*limit[:3]), entries):
                 found[call.state.ceiling(limit, now)] = covered
     return found
 
@@ -97,7 +96,8 @@ def _pass_gate(call: Call, line: Line) -> Waits:
             line.leave(ticket)
 
 
-def _pass_pacer(call: Call, pacer: Pacer, least: float, queued_at: float) -> Waits:
+def _pass_pacer(call: Call, pacer: Pacer, least: float, queued_at: float) -> Generator[float, None, float]:
+    """Returns the units that the call was charged."""
     line, lock, setting = pacer.line, call.state.lock, call.settings.max_queue_wait
     queue_end = math.inf if setting == "auto" else queued_at + setting
     is_batch = call.operation in BATCH_OPERATIONS
@@ -116,7 +116,7 @@ def _pass_pacer(call: Call, pacer: Pacer, least: float, queued_at: float) -> Wai
                 if patient:
                     call.restart_deadline(call.progressed_at + now - looked_at)
                 if not (wait := line.wait(ticket, now)):
-                    return
+                    return ticket.units
                 pacer.needed_at = looked_at = now
                 history = call.troubled()
                 if pacer.cause:
@@ -128,12 +128,12 @@ def _pass_pacer(call: Call, pacer: Pacer, least: float, queued_at: float) -> Wai
                     call.stop = Stop.QUEUE
                 elif divisible and left <= _SHORTEST_NAP:
                     line.charge(ticket.units)
-                    return
+                    return ticket.units
                 elif not divisible and (left <= _SHORTEST_NAP or (wait > left and pacer.is_sure)):
                     call.stop = Stop.DEADLINE
             if call.stop:
                 call.shed_by, pacer.shed_at = pacer, now
-                return
+                return 0.0
             yield from _nap(call, min(_until_next_look(wait, now - queued_at), left))
     finally:
         with lock:

@@ -58,6 +58,11 @@ def entries(operation: str, request: Mapping[str, Any], reads: bool) -> list[Ent
     return []
 
 
+def within(scope: Scope, candidates: Sequence[Entry]) -> list[Entry]:
+    """The entries for a scope that names its table plainly, however they spell it."""
+    return [each for each in candidates if each.scope._replace(table=short_name(each.scope.table)) == scope]
+
+
 def _only(wrapper: Mapping[str, Any]) -> Mapping[str, Any]:
     return next(iter(wrapper.values()), None) or {}
 

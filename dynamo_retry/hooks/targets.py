@@ -35,7 +35,6 @@ class Slot:
 
 
 _process = Slot()
-_sessions: "weakref.WeakKeyDictionary[Any, Slot]" = weakref.WeakKeyDictionary()
 # botocore makes a class for each client, so a class that has been searched for needs no second search.
 _found: "weakref.WeakKeyDictionary[type, weakref.ref[Any]]" = weakref.WeakKeyDictionary()
 _lock = threading.RLock()
@@ -67,7 +66,7 @@ def _slot_of(target: Any) -> Slot:
         for client in _earlier_clients():
             if internals.session_token_of(client) is token:
                 _mark(client)
-        return _sessions.setdefault(token, Slot())
+        return _session_slot(token)
     client = getattr(getattr(target, "meta", None), "client", target)
     if not isinstance(client, BaseClient):
         hint = "; enter its `async with` first" if hasattr(target, "__aenter__") else ""
@@ -75,6 +74,12 @@ def _slot_of(target: Any) -> Slot:
     if _service(client) not in _SERVICES:
         raise TypeError(f"register() takes a DynamoDB or DynamoDB Streams client, not one for {_service(client)}")
     return _mark(client)
+
+
+def _session_slot(token: Any) -> Slot:
+    """Kept on the session's side: in a table of ours, a subscriber that holds the session would keep it for ever."""
+    slot: Slot = vars(token).setdefault(_MARK, Slot())
+    return slot
 
 
 class _Marked:
@@ -99,7 +104,7 @@ def _mark(client: Any) -> Slot:
         own: Slot | None = vars(client).get(_MARK)
         if own is None:
             own = vars(client)[_MARK] = Slot()
-            _install_on_first_call(client, own, _sessions.setdefault(internals.session_token_of(client), Slot()))
+            _install_on_first_call(client, own, _session_slot(internals.session_token_of(client)))
         return own
 
 
@@ -153,7 +158,8 @@ def _family(cls: type) -> Iterator[type]:
 
 
 def _instances(classes: set[type]) -> list[Any]:
-    return [each for each in gc.get_objects() if type(each) in classes] if classes else []
+    # Not `gc.get_objects()`: holding a tuple that another thread is still filling raises SystemError in that thread.
+    return [each for each in gc.get_referrers(*classes) if type(each) in classes] if classes else []
 
 
 def _unlock_after_fork() -> None:
