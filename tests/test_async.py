@@ -393,7 +393,9 @@ def test_the_private_attributes_are_still_there(server):
         assert "access_key" in vars(client._request_signer._credentials)
         assert "retry-config-dynamodb" in client.meta.events._emitter._unique_id_handlers
         muted = client.meta.events._emitter._handlers.prefix_search("before-send")
-        assert "muted" in [getattr(each, "__name__", "") for each in muted]  # `on_sending_request` was found
+        assert "before_adaptive_send" in [
+            getattr(each, "__name__", "") for each in muted
+        ]  # `on_sending_request` was found
 
     run(server.endpoint_url, scenario, retries={"mode": "adaptive"})
 

@@ -27,6 +27,7 @@ ATTRIBUTES = [
     "session._session._internal_components",
     "client._exceptions_factory",
     "client._request_signer._credentials",
+    "client._endpoint.make_request",
     "client._endpoint.http_session._pool_classes_by_scheme",
     "client.meta.events._emitter._unique_id_handlers",
     "client.meta.events._emitter._handlers.prefix_search",

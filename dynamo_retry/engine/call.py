@@ -102,6 +102,11 @@ class Call:
         operation = "TransactWriteItems" if self.as_transaction else self.operation
         return entries(operation, self.request if request is None else request, self.reads)
 
+    def adopt(self, body: bytes | bytearray | str) -> None:
+        """Another handler has changed the body, so that is what gets judged and resent."""
+        self.body = body.encode() if isinstance(body, str) else bytes(body)
+        self._safety = Safety.TOKEN if self.as_transaction else None
+
     def troubled(self) -> History:
         self.history = self.history or History()
         return self.history
@@ -109,6 +114,13 @@ class Call:
     def restart_deadline(self, at: float) -> None:
         self.progressed_at = at
         self.end = min(at + self.allowance, self.block_end, self.token_end)
+
+    def allow_for_stock_backoff(self) -> None:
+        """A client that asks for many attempts is not given less time for a throttle than botocore would give it."""
+        needed = 1.1 * self.attempt_limit.throttle_seconds
+        if self.settings.deadline == "auto" and needed > self.allowance:
+            self.allowance = needed
+            self.restart_deadline(self.progressed_at)
 
     def latest_start(self, now: float) -> float:
         """After this, an attempt would not hear its reply: a write's outcome would be unknown, and an error hidden."""

@@ -98,6 +98,8 @@ def _retry(call: Call, failure: Failure, now: float, *, progressed: bool = False
     call.failure, call.stop = failure, None  # endpoint discovery may retry a call that we had stopped
     verdict: Stop | float | None = _reason_to_stop(call, failure, now)
     if verdict is None:
+        if failure.kind is Kind.THROTTLE:
+            call.allow_for_stock_backoff()
         call.backoff = call.backoff or Backoff(call.settings, call.attempt_limit)
         elapsed, left = now - call.progressed_at, call.latest_start(now) - now
         verdict = call.backoff.after(failure, elapsed, left, proven=call.endpoint.proven, counts=not progressed)

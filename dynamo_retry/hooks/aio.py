@@ -5,7 +5,7 @@ import importlib
 import math
 import sys
 import time
-from collections.abc import Awaitable, Callable, Generator
+from collections.abc import Awaitable, Callable
 from contextlib import closing
 from typing import Any
 
@@ -38,25 +38,17 @@ class AsyncClientHooks(ClientHooks):
             raise
         return then()
 
-    def _content(self, body: bytes) -> Any:
-        return _Ready(body)
+    async def _send_batch(self, send: internals.Handler, model: Any, request_dict: dict[str, Any]) -> Any:
+        try:
+            return await send(model, request_dict)
+        except Exception as error:
+            return self._salvage(error, model, request_dict)
 
     def _install_transport(self, client: Any) -> None:
         http = internals.http_session(client)
         backend = next((_BACKENDS[cls.__name__] for cls in type(http).__mro__ if cls.__name__ in _BACKENDS), _Transport)
         self._transport = backend(http, client.meta.config.max_pool_connections or sys.maxsize)
         http.send = self._transport.send
-
-
-class _Ready:
-    """An awaitable that can be awaited twice."""
-
-    def __init__(self, value: bytes) -> None:
-        self._value = value
-
-    def __await__(self) -> Generator[None, None, bytes]:
-        yield from ()
-        return self._value
 
 
 class _Transport:

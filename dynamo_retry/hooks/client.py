@@ -12,9 +12,12 @@ from functools import partial
 from types import SimpleNamespace
 from typing import Any, Protocol
 
+from botocore.awsrequest import AWSResponse
+
 from dynamo_retry import blocks, clock
 from dynamo_retry.engine import decisions, ending, turns
 from dynamo_retry.engine.call import ClientLimits
+from dynamo_retry.engine.ending import Ending
 from dynamo_retry.engine.state import Endpoint, State
 from dynamo_retry.hooks import internals, powertools, replies, results, sockets
 from dynamo_retry.hooks.exchange import Exchange, current
@@ -53,17 +56,16 @@ class ClientHooks:
         events.register(f"needs-retry.{service}", self.needs_retry, unique_id=f"retry-config-{service}")
         events.register_last(f"before-parameter-build.{service}", self.keep_params)
         events.register_last(f"before-call.{service}", self.before_call)
-        events.register_first(f"before-parse.{service}", self.before_parse)
+        events.register_first("before-parse.*.*", self.before_parse)  # the earliest place: others may edit the body
         events.register_first(f"after-call.{service}", self.after_call)  # before the resource layer converts values
         events.register_first(f"after-call-error.{service}", self.after_call_error)
-        for operation in batches.OPERATIONS:
-            events.register_first(f"before-send.{service}.{operation}", self.answer_closing_attempt)
         # The rest of botocore's retry logic: its attempt limit's header, its quota, and adaptive mode's own pacing.
         self._stock_announce = internals.take_handler(events, f"request-created.{service}", "seed_max_attempts")
         self._stock_refund = internals.take_handler(events, f"after-call.{service}", "release_retry_quota")
         self._stock_pace = internals.take_handler(events, "before-send", "on_sending_request")
         if self._stock_pace:
             events.register("before-send", self.before_adaptive_send)
+        internals.wrap_requests(client, batches.OPERATIONS, self._send_batch)
         self._install_transport(client)
 
     def keep_params(self, params: dict[str, Any], context: dict[str, Any], **_: Any) -> None:
@@ -103,9 +105,9 @@ class ClientHooks:
         if call is None:
             more.update(response=response, operation=operation, caught_exception=caught_exception)
             return self._stock_retry and self._stock_retry(request_dict=request_dict, **more)
-        call.replied = False
-        if call.closing:
-            return self._stop(call, response, operation)
+        call.replied = call.under_way = False
+        if request_dict["body"] is not call.body:
+            call.adopt(request_dict["body"])
         failure: Failure | None
         if response is None:
             if call.too_late:
@@ -125,35 +127,38 @@ class ClientHooks:
             return self._stop(call, response, operation) if call.history or call.asked_capacity else None
         return self._wait(waits, partial(self._after_later_turn, call, request_dict, response, operation))
 
-    def answer_closing_attempt(self, request: Any, **_: Any) -> Any:
-        call = current.get()
-        if call is None or not call.closing:
-            return None
-        request.url = "http://127.0.0.1/"  # later handlers still run, and moto's would apply the write
-        return SimpleNamespace(url=request.url, status_code=200, headers={}, raw=None, content=self._content(b"{}"))
-
     def before_adaptive_send(self, **kwargs: Any) -> Any:
         call = current.get()
         if call is not None and call.owner is self and call.settings.pacing:
             return None
         return self._stock_pace and self._stock_pace(**kwargs)
 
-    def after_call(self, parsed: dict[str, Any], context: dict[str, Any], http_response: Any, **_: Any) -> None:
+    def after_call(
+        self, http_response: Any, parsed: dict[str, Any], model: Any, context: dict[str, Any], **_: Any
+    ) -> None:
         call = _end(context)
         if call is None:
             if self._stock_refund:
                 self._stock_refund(context=context, http_response=http_response)
-        elif call.history and (error := results.conclude(call, self._client(), parsed)):
-            raise error
+        elif call.history:
+            if call.under_way and call.history.sent:  # another `needs-retry` handler has overruled us
+                call.stop = Stop.ATTEMPTS
+                self._stop(call, (http_response, parsed), model)
+            if error := results.conclude(call, self._client(), parsed):
+                raise error
 
     def after_call_error(self, exception: Exception, context: dict[str, Any], **_: Any) -> None:
         call: Exchange | None = context.get(_CALL)
-        if call is not None and call.stop is None and (call.replied or call.history):
-            # Raised outside the retry loop: by the parser, or while the next attempt was being signed.
-            decisions.abandon(call, replies.unreadable() if call.replied else exception)
+        if call is not None and call.stop is None:  # raised outside the retry loop
+            if call.replied and replies.came_from_the_parser(exception):
+                decisions.abandon(call, replies.unreadable())
+            elif call.history:
+                decisions.abandon(call, exception)
         _end(context)
-        if call and call.history and (error := results.conclude(call, self._client())) and error is not exception:
-            raise error
+        if call and call.history and not call.concluded:
+            error = results.conclude(call, self._client())
+            if error and error is not exception:
+                raise error
 
     def _begin(self, operation: str, request_dict: dict[str, Any], context: dict[str, Any]) -> Exchange | None:
         governor, params = self._governor(), context.get(_PARAMS)
@@ -174,6 +179,8 @@ class ClientHooks:
             limits = limits._replace(read_timeout=context["read_timeout"])
         call = Exchange(operation, params, request_dict["body"], settings, state, known[1], limits, block_end)
         call.owner = self
+        if type(call.body) is not bytes:
+            call.adopt(call.body)
         if block and block_end - call.started < 1:
             powertools.exempt(call)
         return call
@@ -186,33 +193,47 @@ class ClientHooks:
 
     def _after_later_turn(self, call: Exchange, request_dict: dict[str, Any], response: Any, model: Any) -> int | None:
         if call.stop:
-            return self._stop(call, response, model)
+            self._stop(call, response, model)
+            return None
         self._send(call, request_dict, clock.now())
         return 0
 
     def _send(self, call: Exchange, request_dict: dict[str, Any], now: float) -> None:
         call.begin_attempt(now)
+        call.under_way = True
         request_dict["body"] = call.body
         request_dict["context"]["read_timeout"] = call.timeout if call.timeout < math.inf else None
 
-    def _stop(self, call: Exchange, response: Any, model: Any) -> int | None:
-        if call.batch and ending.choose(call) is ending.Ending.RESULT:
-            if response is None:  # only a reply can be returned, so ask for an attempt that we answer ourselves
-                call.closing = True
-                return 0
+    def _stop(self, call: Exchange, response: Any, model: Any) -> None:
+        how = ending.choose(call)
+        if how not in (Ending.RESULT, Ending.LAST_ERROR):
+            # Raised here and not in `after-call`, so that other handlers get their `after-call-error`.
+            raise results.conclude(call, self._client()) or AssertionError
+        if response is not None and call.batch and how is Ending.RESULT:
             results.deliver_batch(call, response, model)
-        elif call.asked_capacity and response is not None:
+        elif response is not None and call.asked_capacity:
             response[1].pop("ConsumedCapacity", None)
-        return None
+
+    def _send_batch(self, send: internals.Handler, model: Any, request_dict: dict[str, Any]) -> Any:
+        """No handler can turn a connection error into a response, yet a batch may have results to return."""
+        try:
+            return send(model, request_dict)
+        except Exception as error:
+            return self._salvage(error, model, request_dict)
+
+    def _salvage(self, error: Exception, model: Any, request_dict: dict[str, Any]) -> Any:
+        call: Exchange | None = request_dict["context"].get(_CALL)
+        if not (call and call.batch and call.stop and ending.choose(call) is Ending.RESULT):
+            raise error
+        response: Any = AWSResponse(request_dict["url"], 200, {}, None), {"ResponseMetadata": {"HTTPHeaders": {}}}
+        results.deliver_batch(call, response, model)
+        return response
 
     def _wait(self, waits: turns.Waits, then: Callable[[], Any]) -> Any:
         with closing(waits):  # an interrupt gives up the place in the queue
             for seconds in waits:
                 clock.sleep(seconds)
         return then()
-
-    def _content(self, body: bytes) -> Any:
-        return body
 
     def _install_transport(self, client: Any) -> None:
         sockets.install(client)

@@ -16,7 +16,8 @@ class Exchange(Call):
     damage: Exception | None = None  # why that reply cannot be trusted
     cancelled = False  # that reply was a cancellation, before it was made to look like a plain write's error
     connecting = False  # the attempt failed before there was a connection
-    closing = False  # the next attempt is not sent: it only carries a batch's results back
+    under_way = False  # we have asked for an attempt, and `needs-retry` has not seen its end
+    concluded = False
     too_late = False  # the attempt was not sent: its time ran out on the way to the socket
 
     @property

@@ -2,8 +2,9 @@
 
 import copy
 import weakref
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 Handler = Callable[..., Any]
@@ -36,6 +37,19 @@ def account_of(client: Any) -> Hashable:
 
 def http_session(client: Any) -> Any:
     return client._endpoint.http_session
+
+
+def wrap_requests(client: Any, operations: Container[str], wrapper: Handler) -> None:
+    """For these operations, `wrapper(send, model, request_dict)` goes around botocore's whole retry loop."""
+    reference = weakref.ref(client._endpoint)  # no cycle, so that a dropped client closes its sockets at once
+
+    def make_request(model: Any, request_dict: Any) -> Any:
+        endpoint: Any = reference()
+        if model.name in operations:
+            return wrapper(partial(type(endpoint).make_request, endpoint), model, request_dict)
+        return type(endpoint).make_request(endpoint, model, request_dict)
+
+    vars(client._endpoint).setdefault("make_request", make_request)  # a test's own mock stays
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """From what botocore received to a `Failure`. Displacing botocore's retry handler also removes its checksum test."""
 
 import json
+import traceback
 import zlib
 from collections.abc import Callable
 from typing import Any
@@ -17,16 +18,16 @@ def inspect_body(call: Exchange, response: dict[str, Any], has_output: bool) -> 
     """Before botocore's parser, which raises on some damaged bodies and reads others as "no such item"."""
     body, headers = response["body"], response["headers"]
     call.replied, call.damage, call.cancelled = True, None, False
-    expected, received = headers.get("x-amz-crc32"), body
+    checksum, received = headers.get("x-amz-crc32"), body
     if body[:2] == b"\x1f\x8b":
         try:
             body = zlib.decompress(body, wbits=31)
         except zlib.error:
             call.damage = unreadable()
     if (
-        expected is not None
-        and str(actual := zlib.crc32(received)) != expected.strip()
-        and str(zlib.crc32(body)) != expected.strip()  # a proxy that compresses leaves the header as it was
+        checksum is not None
+        and str(actual := zlib.crc32(received)) != (expected := str(checksum).strip())
+        and str(zlib.crc32(body)) != expected  # a proxy that compresses leaves the header as it was
     ):
         wanted = expected if expected.isdecimal() else "(not a number)"
         call.damage = ChecksumError(checksum_type="crc32", expected_checksum=wanted, actual_checksum=actual)
@@ -64,6 +65,12 @@ def read_failure(call: Exchange, response: Any, model: Any, client: Callable[[],
         _modelled_kind(model, code),
     )
     return failure._replace(cancelled=True) if call.cancelled else failure
+
+
+def came_from_the_parser(error: Exception) -> bool:
+    """It raises on JSON of the wrong shape. Any other error after a reply is some handler's own."""
+    modules = {frame.f_globals.get("__name__") for frame, _ in traceback.walk_tb(error.__traceback__)}
+    return not modules.isdisjoint(("botocore.parsers", "aiobotocore.parsers"))
 
 
 def unreadable() -> Exception:

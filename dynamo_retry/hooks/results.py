@@ -27,7 +27,7 @@ _LOOK_FIRST = "Read the item, or describe the resource, to see whether it was, b
 def deliver_batch(call: Exchange, response: Any, model: Any) -> None:
     """Turn the last reply, whatever it was, into the merged response."""
     http, parsed = response
-    metadata = parsed["ResponseMetadata"] | {"HTTPStatusCode": 200}
+    metadata = parsed["ResponseMetadata"] | {"HTTPStatusCode": 200, "RetryAttempts": call.troubled().sent - 1}
     parsed.clear()
     parsed.update(_merged(call, model), ResponseMetadata=metadata)
     http.status_code = 200
@@ -35,7 +35,7 @@ def deliver_batch(call: Exchange, response: Any, model: Any) -> None:
 
 def conclude(call: Exchange, client: Any, parsed: dict[str, Any] | None = None) -> Exception | None:
     """Annotates `parsed`, the last reply if there was one. Returns the error to raise, if botocore's will not do."""
-    how = ending.choose(call)
+    how, call.concluded = ending.choose(call), True
     if how is Ending.RESULT and parsed is None and call.batch:
         how = Ending.BATCH_INCOMPLETE  # botocore is raising, and its error would hide the work that was done
     notes = ending.record(call, how)

@@ -9,6 +9,7 @@ import socket
 import time
 from typing import Any
 
+from botocore.httpsession import URLLib3Session
 from urllib3 import Timeout
 
 from dynamo_retry import clock
@@ -21,6 +22,8 @@ GRACE_SECONDS = 0.1  # to take what has arrived already, when this process was t
 
 def install(client: Any) -> None:
     http_session = internals.http_session(client)
+    if not isinstance(http_session, URLLib3Session):  # the caller's own
+        return
     classes = internals.pool_classes(http_session)
     classes.update({scheme: _limited(pool) for scheme, pool in classes.items()})
     internals.skip_context_timeouts(http_session, current.get)

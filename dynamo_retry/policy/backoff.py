@@ -44,17 +44,23 @@ _FEW_ATTEMPTS = 3
 _LONGEST_DOUBTFUL_WAIT = 0.4  # two of them fit in a second
 _UNPROVEN_ENDPOINT_ATTEMPTS = 4
 _RECOVERY_SECONDS = 5.0  # a retry this long after the first attempt makes DynamoDB settle a stuck transaction
+_STOCK_LONGEST_WAIT = 20.0
+_UNCHECKED_ATTEMPTS = 10  # after these, no wait is zero: the loop would spin, and under a frozen clock never end
 _MOST_RETRY_AFTER = 5.0  # beyond our own wait, as in botocore
 
 
 class AttemptLimit(NamedTuple):
+    """If it is the client's own, it has the longest that stock botocore waits under it."""
+
     attempts: float = math.inf
-    stock_seconds: float = 0.0  # if it is the client's own limit: the longest that stock botocore waits under it
+    throttle_seconds: float = 0.0
+    transient_seconds: float = 0.0
 
 
 def inherited_limit(attempts: int, legacy: bool) -> AttemptLimit:
-    retries = range(min(attempts - 1, 30))
-    return AttemptLimit(attempts, sum(0.05 * 2**n if legacy else min(2**n, 20) for n in retries))
+    retries = range(min(attempts - 1, 12))
+    short = sum(0.05 * 2**n for n in retries)
+    return AttemptLimit(attempts, short if legacy else sum(min(2**n, _STOCK_LONGEST_WAIT) for n in retries), short)
 
 
 class Backoff:
@@ -89,7 +95,7 @@ class Backoff:
         else:
             wait = self._jittered(failure.kind, state, left)
         self._last_wait = wait
-        wait = max(wait, min(failure.retry_after, wait + _MOST_RETRY_AFTER))
+        wait = max(wait, min(failure.retry_after, wait + _MOST_RETRY_AFTER), 0.001 * (attempts - _UNCHECKED_ATTEMPTS))
         if counts and (owed := self._least_span(failure, attempts) - elapsed) > 0:
             wait = max(wait, min(owed + wait, left * 0.95))
         state.upcoming_sleep = wait
@@ -116,10 +122,12 @@ class Backoff:
         if failure.code == IN_PROGRESS:
             span = _RECOVERY_SECONDS
         elif failure.kind is Kind.THROTTLE:
-            span = self._limit.stock_seconds
+            span = self._limit.throttle_seconds
+        elif failure.kind in (Kind.TRANSIENT, Kind.UNREACHABLE) and attempts > 1:
+            span = self._limit.transient_seconds
         else:
             return 0.0
-        return float(span * 0.25**spare)
+        return float(max(span * 0.25**spare, span - _STOCK_LONGEST_WAIT * spare))
 
 
 def _most_attempts(failure: Failure, endpoint_proven: bool) -> float:

@@ -32,9 +32,10 @@ def target(request: Mapping[str, Any]) -> tuple[str, str | None]:
         return short_name(str(table)), request.get("IndexName")
     if tables := request.get("RequestItems"):
         return short_name(str(next(iter(tables)))), None
-    if actions := request.get("TransactItems"):
-        return target(next(iter(actions[0].values()), {}))
-    statement = (request.get("Statements") or request.get("TransactStatements") or [request])[0]
+    parts = request.get("TransactItems") or request.get("Statements") or request.get("TransactStatements") or [request]
+    statement: Any = next(iter(parts), {})  # without parameter validation, it may be a spent generator
+    if "TransactItems" in request:
+        return target(next(iter(statement.values()), {})) if statement is not request else ("", None)
     table, index = statement_target(statement) if "Statement" in statement else ("", None)
     return short_name(table), index
 

@@ -18,9 +18,10 @@ class Limits:
     burst: float
     limit: str
     reasons: bool
+    banked: float | None
 
     def __post_init__(self) -> None:
-        for name in ("read", "write", "per_key"):
+        for name in ("read", "write", "per_key", "banked"):
             if getattr(self, name) is not None:
                 checks.amount(name, getattr(self, name))
         checks.amount("burst", self.burst)
@@ -62,7 +63,9 @@ class Capacity:
             old = self._shared.pop((table, index, write), None)
             if rate is not None:
                 new = self._shared[table, index, write] = _Bucket(rate, limits.burst)
-                if old:  # a change is not a free refill: only added room arrives full
+                if limits.banked is not None:
+                    new.balance = min(new.size, rate * limits.banked)
+                elif old:  # a change is not a free refill: only added room arrives full
                     new.balance = min(new.size, old.refill() + max(0.0, new.size - old.size))
 
     def refusal(self, scope: Scope, least: float) -> ServiceError | None:

@@ -140,10 +140,11 @@ class FakeDynamoDB(Faults):
         burst: float = 1.0,
         limit: str = PROVISIONED,
         reasons: bool = True,
+        banked: float | None = None,
     ) -> None:
         """Replace the limits of a table, or of one global index, in units a second. None is unlimited."""
         checks.text("table", table)
-        table, limits = table_name(table), Limits(read, write, per_key, burst, limit, reasons)
+        table, limits = table_name(table), Limits(read, write, per_key, burst, limit, reasons, banked)
         with self._lock:
             try:
                 known = [each.name for each in self._service.store.table(table).global_indexes]
