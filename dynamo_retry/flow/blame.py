@@ -63,11 +63,12 @@ class Blame:
         """For each entry, its hot key or None. `certain` says that the reason named a key range."""
         recent = self._refusals.setdefault(scope, deque(maxlen=_MEMORY))
         hashes = [self.key_hashes(entry, guess=not certain) for entry in entries]
+        while recent and now - recent[0].at >= _MEMORY_SECONDS:
+            recent.popleft()
         # A call's own retries say nothing new about which keys are refused.
         known = [refusal.hashes for refusal in recent if refusal.call == call]
         recent.extend(_Refusal(call, each, now) for each in hashes if each not in known)
-        fresh = [refusal for refusal in recent if now - refusal.at < _MEMORY_SECONDS]
-        counts = Counter(part for refusal in fresh for part in refusal.hashes)
+        counts = Counter(part for refusal in recent for part in refusal.hashes)
 
         def hot_key(candidates: list[int]) -> int | None:
             if not candidates:
@@ -75,8 +76,8 @@ class Blame:
             whole = candidates[0]
             if counts[whole] <= 1:  # many sort keys under one partition key?
                 shared = max(candidates, key=counts.__getitem__)
-                if counts[shared] >= max(_SEVERAL, _HOT_SHARE * len(fresh)):
+                if counts[shared] >= max(_SEVERAL, _HOT_SHARE * len(recent)):
                     return shared
-            return whole if certain or counts[whole] > 1 or len(fresh) < _SEVERAL else None
+            return whole if certain or counts[whole] > 1 or len(recent) < _SEVERAL else None
 
         return [hot_key(each) for each in hashes]

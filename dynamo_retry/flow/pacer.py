@@ -9,6 +9,7 @@ from dynamo_retry.flow.share import Share
 from dynamo_retry.policy.classification import CANCELLED, THROUGHPUT_EXCEEDED, Failure
 
 _STARVING_SECONDS = 2.0
+_DEEP_CUT = 0.1  # probing alone loses only the last entry or two of a batch
 
 
 class Load(NamedTuple):
@@ -34,7 +35,7 @@ class Pacer:
 class LearningPacer(Pacer):
     def __init__(self, scope: Scope, share: Share, now: float) -> None:
         super().__init__(scope, Line(1.0, now), now)
-        self._share = share
+        self._share, self._cut_at = share, 0.0
 
     @property
     def is_sure(self) -> bool:
@@ -64,11 +65,14 @@ class LearningPacer(Pacer):
         """A batch that is larger than the service's bucket is cut however long it waits, and that is not our rate."""
         line = self.line
         if line.depth == math.inf:
-            if 0 < taken < refused:
+            # Most of it was refused, or twice running a good part was, and at the very same point.
+            if 0 < taken < refused or (0 < taken == self._cut_at and refused > _DEEP_CUT * taken):
                 line.depth = taken
+            self._cut_at = taken
             return line.depth < math.inf
         depth = line.depth
-        if not depth / 2 <= taken <= depth * 1.1:
+        # In a search we come too early on purpose, so getting less says nothing about the bucket.
+        if taken > depth * 1.1 or (taken < depth / 2 and not self._share.is_searching):
             line.depth = math.inf
         return taken >= depth
 

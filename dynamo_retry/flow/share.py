@@ -50,6 +50,10 @@ class Share:
     def is_sure(self) -> bool:
         return not (self._searching or self._push.is_likely)
 
+    @property
+    def is_searching(self) -> bool:
+        return self._searching
+
     def accepted(self, units: float, items: int, sent_at: float, paced: bool) -> None:
         if sent_at <= self._first_sent_at:  # paid for from the burst allowance
             return
@@ -76,6 +80,7 @@ class Share:
             return
         start = next((mark for mark in reversed(self._marks) if self._is_far_enough(mark, now)), self._marks[0])
         seconds, accepted = now - start.at, self._accepted - start.accepted
+        early, searched = self._steps < _EARLY_STEPS, self._searching
         self._searching = accepted < _TRUSTED_ITEMS or seconds < _WINDOW_SECONDS
         slack = units / items * (1 if self._searching else 0.5)  # the bucket is only empty to within one item
         share = (self._units - start.units + slack) / seconds if seconds > 0 else math.inf
@@ -87,8 +92,11 @@ class Share:
         else:
             if start.at >= self._judged_at:  # no two judgements rest on the same requests
                 self._judged_at = self._marks[-1].at
-                sent, early = self._sent - start.sent, self._steps < _EARLY_STEPS
+                sent = self._sent - start.sent
                 self._push.judge(share, 1 - accepted / sent, sent / seconds, early=early, starving=starving)
+            elif starving and early and not searched:
+                # If throttles do not depend on our rate, a cut at each would fail these callers before a push is due.
+                share = max(share, self.rate / _MARGIN)
             self.rate = max(_MARGIN * share, self._push.rate)
         self.rate = max(self.rate, _SLOWEST)
         self._steps = 0.0
