@@ -1,0 +1,161 @@
+"""Outages: calls wait behind a few probes, resume on a ramp, and stop waiting once that is pointless."""
+
+import pytest
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError, ConnectTimeoutError
+from timeline import Timeline
+
+from dynamo_retry import override, register
+from dynamo_retry.telemetry.records import OutageRecord
+
+GET = {"TableName": "orders", "Key": {"pk": {"S": "a"}}}
+
+
+@pytest.fixture(autouse=True)
+def time(db, monkeypatch):
+    db.latency = 0.005
+    return Timeline(monkeypatch)
+
+
+def watched(db, config=None, **settings):
+    """A client that has been answered once, and the starts (True) and ends (False) of its outages."""
+    session, outages = db.session(), []
+    retries = register(session, **settings)
+    retries.subscribe(lambda record: isinstance(record, OutageRecord) and outages.append(record.started))
+    client = db.client(session, config=config)
+    client.get_item(**GET)
+    db.requests.clear()
+    return client, outages, session
+
+
+def outcome(client):
+    """A call's notes, with its error if it failed."""
+    try:
+        return client.get_item(**GET)["ResponseMetadata"].get("DynamoRetry", {})
+    except ClientError as error:
+        return error.response["ResponseMetadata"].get("DynamoRetry", {}) | {"Error": error.response["Error"]["Code"]}
+    except BotoCoreError as error:
+        return {"Error": type(error).__name__}
+
+
+def traffic(time, client, calls, every=0.05):
+    return time.arrivals(lambda _: outcome(client), calls, every=every)
+
+
+def sent(db, start, end):
+    return sum(start <= each.at < end for each in db.requests)
+
+
+@pytest.mark.parametrize("fault", ["fail", "refuse", "reset"])
+def test_a_blip_is_neither_amplified_nor_turned_into_failures(db, time, fault):
+    (client, outages, _), start = watched(db), time.now
+    getattr(db, fault)(times=None)
+    calls = [lambda n=n: time.sleep(n * 0.05) or outcome(client) for n in range(80)]
+    *outcomes, _ = time.together(*calls, lambda: time.sleep(4) or db.heal())
+    assert [each for each in outcomes if "Error" in each] == []
+    assert outages == [True, False]
+    assert 6 <= sent(db, start + 1, start + 4) <= 13
+    assert len(db.requests) < 80 + 35
+
+
+def test_calls_resume_on_a_ramp_and_then_the_gate_is_gone(db, time):
+    client, _, _ = watched(db)
+    db.outage(3)
+    traffic(time, client, 100, every=0.02)
+    served = [each.at for each in db.requests if each.outcome == "ok"]
+    assert len(served) == 100
+    assert 0.1 < served[-1] - served[0] < 1
+    assert served[20] - served[0] > 1.5 * (served[-1] - served[-21])
+    assert traffic(time, client, 20, every=0) == [{}] * 20
+
+
+def test_once_an_outage_has_outlasted_a_calls_deadline_it_gets_one_attempt(db, time):
+    client, outages, _ = watched(db, deadline=2)
+    db.outage(20)
+    outcomes = traffic(time, client, 40, every=0.1)
+    assert {each["Error"] for each in outcomes} == {"ServiceUnavailable"}
+    assert max(each["Elapsed"] for each in outcomes) <= 2
+    assert {(each["Sent"], each["Waited"], each["Stopped"]) for each in outcomes[21:]} == {(1, 0, "outage")}
+    with override(deadline=60):  # this one has not been outlasted
+        assert "Error" not in outcome(client)
+    assert outages == [True, False]
+
+
+def test_a_call_that_runs_out_of_time_at_the_gate_still_gets_the_real_error(db, time):
+    client, _, _ = watched(db, deadline=3)
+    db.outage(20)
+    outcomes = traffic(time, client, 40, every=0.01)
+    assert {each["Error"] for each in outcomes} == {"ServiceUnavailable"}
+    assert all(each["Sent"] >= 1 and each["Elapsed"] <= 3 for each in outcomes)
+
+
+@pytest.mark.parametrize(
+    ("script", "calls", "settings"),
+    [
+        (lambda db: db.fail(times=15), 1, {}),
+        (lambda db: db.fail(chance=0.3), 60, {}),
+        (lambda db: db.throttle(times=30), 15, {}),
+        (lambda db: db.fail("ValidationException", times=15), 15, {}),
+        (lambda db: db.hang(times=15), 15, {}),
+        (lambda db: db.outage(1), 15, {"pacing": False}),
+    ],
+    ids=["one call's retries", "some failures", "throttles", "refusals", "our own timeouts", "no pacing"],
+)
+def test_what_is_no_outage(db, time, script, calls, settings):
+    client, outages, _ = watched(db, **settings)
+    script(db)
+    traffic(time, client, calls, every=0.01)
+    assert sum(each.outcome != "ok" for each in db.requests) >= 15
+    assert outages == []
+
+
+def test_failures_far_apart_are_no_outage(db, time):
+    client, outages, _ = watched(db, max_attempts=2)
+    db.fail(times=None)
+    assert [each["Sent"] for each in traffic(time, client, 8, every=40)] == [2] * 8
+    assert outages == []
+
+
+def test_the_clients_own_read_timeouts_are_an_outage(db, time):
+    client, outages, _ = watched(db, Config(read_timeout=0.2))
+    db.hang(times=12)
+    traffic(time, client, 12, every=0)
+    assert outages == [True, False]
+
+
+def test_the_clients_own_connect_timeouts_are_an_outage(db, time):
+    client, outages, _ = watched(db, Config(connect_timeout=0.5))
+    end = time.now + 1
+
+    def hang(request, **_):
+        if time.now < end:
+            time.sleep(0.5)
+            raise ConnectTimeoutError(endpoint_url=request.url)
+
+    client.meta.events.register("before-send", hang)
+    traffic(time, client, 12, every=0.01)
+    assert outages == [True, False]
+
+
+def test_an_outage_that_nobody_saw_end_is_forgotten(db, time):
+    client, _, _ = watched(db, deadline=1)
+    db.outage(10)
+    traffic(time, client, 10)
+    time.sleep(60)
+    db.fail()
+    assert outcome(client)["Sent"] == 2
+
+
+@pytest.mark.parametrize("other", ["same account", "account", "endpoint", "fails fast"])
+def test_who_waits_at_a_gate(db, time, other):
+    client, _, session = watched(db)
+    with type(db)() as elsewhere:
+        elsewhere.create_table("orders")
+        neighbour = (elsewhere if other == "endpoint" else db).client(
+            session,
+            aws_access_key_id="another" if other == "account" else "testing",
+            config=Config(retries={"total_max_attempts": 1} if other == "fails fast" else None),
+        )
+        db.outage(1)
+        *_, notes = time.together(*[lambda: outcome(client)] * 12, lambda: time.sleep(0.5) or outcome(neighbour))
+    assert bool(notes and notes["Attempts"][0]["Wait"]) == (other == "same account")
