@@ -16,6 +16,7 @@ import dynamo_retry
 from dynamo_retry.cli import main
 from dynamo_retry.policy.classification import CODES, TREATMENTS
 from dynamo_retry.policy.reasons import KNOWN_REASONS
+from dynamo_retry.testing import FakeDynamoDB
 
 RUN = [sys.executable, "-m", "dynamo_retry", "run", "--"]
 posix = pytest.mark.skipif(os.name != "posix", reason="needs signals, fork and sh")
@@ -142,7 +143,9 @@ def test_explain_agrees_with_the_library(cli):
         assert text.endswith(f"metric {reason.metric} remedy {reason.advice}")
 
 
-def test_demo_measures_both_and_ignores_the_users_configuration(cli, server, monkeypatch):
+def test_demo_measures_both_and_ignores_the_users_configuration(cli, request, monkeypatch):
+    server = FakeDynamoDB(http=True)  # not the fixture: the skipped waits of 32 threads would use up their deadlines
+    request.addfinalizer(server.close)
     hostile = {"AWS_PROFILE": "missing", "AWS_MAX_ATTEMPTS": "1", "dynamo_retry_enabled": "false"}
     for name, value in (hostile | dict.fromkeys(("http_proxy", "AWS_ENDPOINT_URL"), server.endpoint_url)).items():
         monkeypatch.setenv(name, value)

@@ -455,3 +455,14 @@ def test_a_block_without_pacing_passes_the_queue(db, client, retries, time):
     saturate(db, client, time)
     db.capacity("orders")
     assert all(notes(each) is None for each in crowd(time, 5, override(pacing=False)(lambda n: put(client, n))))
+
+
+def test_a_call_with_one_attempt_fails_fast_however_long_the_throttling_lasts(db):
+    table = db.resource().Table("orders")
+    register(table, max_attempts=1)
+    db.throttle(times=None)
+    for _ in range(20):
+        with pytest.raises(ClientError) as raised:
+            table.put_item(Item={"pk": "a"})
+        assert raised.value.response["ResponseMetadata"]["DynamoRetry"]["Waited"] == 0
+    assert len(db.requests) == 20

@@ -1,5 +1,6 @@
 """Which clients a registration covers, and what it leaves as it was."""
 
+import copy
 import gc
 import weakref
 
@@ -229,3 +230,10 @@ def test_a_registration_keeps_neither_session_nor_client_alive(db):
         del session, client
         gc.collect()
         assert [reference() for reference in references] == [None, None]
+
+
+def test_a_registered_session_can_still_be_copied_and_the_copy_is_stock(db):
+    session = boto3.Session()
+    retries = register(session)
+    db.client(copy.deepcopy(session)).list_tables()
+    assert retries.stats().total.calls == 0

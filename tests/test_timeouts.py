@@ -7,7 +7,7 @@ from botocore.config import Config
 from botocore.exceptions import ReadTimeoutError
 from timeline import Timeline
 
-from dynamo_retry import OutcomeUnknown, deadline, register
+from dynamo_retry import DeadlineExceeded, OutcomeUnknown, deadline, register
 
 KEY = {"pk": {"S": "a"}}
 ADD = {"UpdateExpression": "ADD n :one", "ExpressionAttributeValues": {":one": {"N": "1"}}}
@@ -129,3 +129,27 @@ def test_a_read_outlasts_a_short_cut(db, time):
     db.hang(times=None)
     seconds, _ = time.together(lambda: time.timed(CALLS["get"], client), lambda: time.sleep(2.5) or db.heal())
     assert 2.5 < seconds < 5
+
+
+@pytest.mark.parametrize("warm", [0, 50])
+def test_one_slow_reply_does_not_lock_out_writes_under_a_short_deadline(db, warm):
+    table = db.resource().Table("orders")
+    register(table)
+    for _ in range(warm):
+        table.put_item(Item={"pk": "a"})
+    db.delay(3)
+    table.put_item(Item={"pk": "a"})
+    with deadline(0.5):
+        table.put_item(Item={"pk": "b"})
+    assert {"pk": "b"} in db.items("orders")
+
+
+def test_a_write_is_not_sent_with_less_time_than_the_service_has_been_taking(db):
+    table = db.resource().Table("orders")
+    register(table)
+    db.latency = 1
+    for _ in range(2):
+        table.put_item(Item={"pk": "a"})
+    with pytest.raises(DeadlineExceeded), deadline(0.5):
+        table.put_item(Item={"pk": "b"})
+    assert len(db.requests) == 2

@@ -130,8 +130,8 @@ class Call:
         if self.history:
             least = max(least, min(_AMPLE_REPLY_TIME, self.budget / 10))
         caution = 1 if self.reads or self.doubt else 2  # only a write whose fate is still clear has something to lose
-        usual = caution * self.endpoint.timeouts.typical(self.operation, now)
-        return self.end - min(max(least, usual), self.allowance / 2)
+        usual, fastest = self.endpoint.timeouts.recent(self.operation, now)
+        return self.end - min(max(least, fastest, min(caution * usual, self.budget / 2)), self.allowance / 2)
 
     def begin_attempt(self, now: float) -> None:
         # On every call, so comparisons stand in for min() and max(), which cost several times as much.

@@ -57,13 +57,18 @@ def pacers_for(call: Call) -> dict[Pacer, list[Entry]]:
     entries, now = call.demand(), clock.now()
     with call.state.lock:
         pacers.forget_recovered(now)
-        if call.settings.pacing:
+        if _is_paced(call):
             covering = pacers.covering(entries, retry=call.failure is not None)
             found.update((pacer, covered) for pacer, covered in covering.items() if pacer.is_pacing)
         for limit in limits:
             if covered := within(Scope(*limit[:3]), entries):
                 found[call.state.ceiling(limit, now)] = covered
     return found
+
+
+def _is_paced(call: Call) -> bool:
+    """A call with one attempt is meant to fail fast, unless MAX_QUEUE_WAIT says how long it may queue."""
+    return call.settings.pacing and (call.attempt_limit.attempts > 1 or call.settings.max_queue_wait != "auto")
 
 
 def _nap(call: Call, seconds: float) -> Waits:

@@ -8,7 +8,7 @@ from dynamo_retry.flow.line import Line
 from dynamo_retry.flow.share import Share
 from dynamo_retry.policy.classification import CANCELLED, THROUGHPUT_EXCEEDED, Failure
 
-_STARVING_SECONDS = 2.0
+_STARVING_SECONDS, _STARVING_CALLERS = 2.0, 6  # a few large requests make a long queue too
 _DEEP_CUT = 0.1  # probing alone loses only the last entry or two of a batch
 
 
@@ -56,7 +56,8 @@ class LearningPacer(Pacer):
         reasons = failure.reasons or (self.cause.reasons if self.cause else ())
         self.cause, self.needed_at = Failure(failure.kind, code, reasons=reasons), now
         if not (paced and self._found_bucket_full(load.units, taken.units)):
-            starving = self.line.backlog > _STARVING_SECONDS or now - self.shed_at < 1
+            crowded = self.line.backlog > _STARVING_SECONDS and self.line.waiters >= _STARVING_CALLERS
+            starving = crowded or now - self.shed_at < 1
             self._share.refused(*load, sent_at, starving, now)
         self._follow_share(now)
         self.line.empty(now)

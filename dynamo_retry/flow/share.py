@@ -19,12 +19,12 @@ _SEARCH_GAIN = 4.0  # in a search, each accepted unit adds this many units a sec
 _SLOW, _ACCELERATION = 0.01, 0.01  # a probe's relative growth for each step
 _ADDITIVE = 0.06  # items a second, for each step: the same for all processes, so their shares converge
 _MOST_ADDITIVE = 0.02  # of the rate
-_BRISK_ITEMS = 100.0  # from this many items a second, a step is one second; below, it is longer
+_BRISK_ITEMS = 130.0  # from this many items a second, a step is one second; below, it is longer
 _EARLY_STEPS = 2.0  # until here we send under the share, so a throttle is someone else's doing
-_OVERDUE_STEPS = 4.0  # by here an unchanged bucket has run dry, so caution ends
+_OVERDUE_STEPS = 4.5  # by here an unchanged bucket has run dry, so caution ends
 _LAST_STEP = 5.5  # by here the rate has doubled, and the measurement is out of date
 
-_STEEP_RAMP, _RAMP_ITEMS = 1.3, 40
+_STEEP_RAMP, _RAMP_ITEMS = 1.3, 40  # the rate over its own average, and enough items to be sure of that
 
 
 class _Mark(NamedTuple):
@@ -82,7 +82,7 @@ class Share:
         seconds, accepted = now - start.at, self._accepted - start.accepted
         early, searched = self._steps < _EARLY_STEPS, self._searching
         self._searching = accepted < _TRUSTED_ITEMS or seconds < _WINDOW_SECONDS
-        slack = units / items * (1 if self._searching else 0.5)  # the bucket is only empty to within one item
+        slack = units / items * (1 if self._searching else 0.25)  # the bucket is only empty to within one item
         share = (self._units - start.units + slack) / seconds if seconds > 0 else math.inf
         if self._searching:
             self.rate = min(self._first_guess if self.rate == math.inf and self._sent > 1 else self.rate, share)

@@ -16,12 +16,12 @@ _RECENT_SECONDS = 10.0
 
 
 class _Latency:
-    __slots__ = ("floor", "peak", "seen_at", "typical")
+    __slots__ = ("floor", "last", "least", "peak", "seen_at", "typical")
 
     def __init__(self, operation: str, seconds: float) -> None:
         self.floor = _FLOOR if operation == "GetItem" else _FLOOR_FOR_MANY_ITEMS
         self.peak = self.typical = seconds
-        self.seen_at = 0.0
+        self.last = self.least = self.seen_at = 0.0
 
 
 class Timeouts:
@@ -38,7 +38,8 @@ class Timeouts:
         faded = latency.peak * _FADE
         latency.peak = seconds if seconds > faded else faded
         latency.typical += (seconds - latency.typical) * 0.2
-        latency.seen_at = now
+        latency.least = seconds if seconds < latency.last else latency.last
+        latency.last, latency.seen_at = seconds, now
 
     def timed_out(self, timeout: float, sent_at: float, now: float) -> None:
         if sent_at >= self._answered_at:  # while others were answered, it was the connection and not the service
@@ -46,10 +47,10 @@ class Timeouts:
                 self._run, self._silent_since = (), sent_at
             self._run, self._timed_out_at = (*self._run[1 - _RUN :], timeout), now
 
-    def typical(self, operation: str, now: float) -> float:
-        """The usual latency, or zero if none was seen lately."""
+    def recent(self, operation: str, now: float) -> tuple[float, float]:
+        """The usual latency, and the lower of the last two, which one slow reply cannot raise. Zeros if stale."""
         latency = self._latencies.get(operation)
-        return latency.typical if latency and now - latency.seen_at < _RECENT_SECONDS else 0.0
+        return (latency.typical, latency.least) if latency and now - latency.seen_at < _RECENT_SECONDS else (0.0, 0.0)
 
     def choose(self, operation: str, reads: bool, left: float, budget: float, timed_out: float, now: float) -> float:
         """`left` is what remains of the call's `budget`, and `timed_out` its last timeout, if it had one."""

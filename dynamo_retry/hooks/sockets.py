@@ -35,14 +35,18 @@ def _limited(pool: type) -> type:
     return type(pool.__name__, (_PoolMixin, pool), {})
 
 
+class _OurTimeout(Timeout):
+    pass
+
+
 class _PoolMixin:
     def _get_timeout(self, timeout: Any) -> Any:
         call = current.get()
         if call is None:
             return super()._get_timeout(timeout)  # type: ignore[misc]
-        if type(timeout) is Timeout:  # asked a second time, with our first answer
+        if type(timeout) is _OurTimeout:  # asked a second time, with our first answer
             return timeout
-        return Timeout(connect=finite(call.connect_timeout), read=finite(call.timeout))
+        return _OurTimeout(connect=finite(call.connect_timeout), read=finite(call.timeout))
 
     def _get_conn(self, timeout: float | None = None) -> Any:
         connection, call = super()._get_conn(timeout), current.get()  # type: ignore[misc]

@@ -26,6 +26,9 @@ _MARK = "_dynamo_retry"
 class Slot:
     governor: Governor | None = None
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Slot, ()  # a session that is copied, or sent to a worker, leaves its registration behind
+
     def vacate(self, governor: Governor) -> None:
         with _lock:
             if self.governor is governor:

@@ -34,7 +34,7 @@ class _Curve(NamedTuple):
 
 _CURVES = {
     Kind.THROTTLE: _Curve(1, 1),
-    Kind.CONFLICT: _Curve(0.7, 0.06),
+    Kind.CONFLICT: _Curve(1, 0.045),
     Kind.TRANSIENT: _Curve(0.2, 0.2, free_retries=1),
     Kind.UNREACHABLE: _Curve(0.2, 0.2, free_retries=1),
     Kind.LIMIT: _Curve(10, 1),
