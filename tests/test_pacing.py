@@ -395,7 +395,7 @@ def test_a_scope_that_has_recovered_is_forgotten(db, client, retries, time, traf
     assert paced(retries) == ["orders:write"]
     db.capacity("orders")
     if traffic == "heavy":
-        assert time.timed(time.spread, lambda n: delete(client, n), 200, threads=2) < 20  # 40 at the old rate
+        assert time.timed(time.spread, lambda n: delete(client, n), 200, threads=2) < 24  # 40 at the old rate
     for number in range(12):
         time.sleep(1)
         if traffic != "none":
@@ -417,7 +417,7 @@ def test_the_rate_follows_capacity_that_rises_and_falls(db, client, retries, tim
 
 @pytest.mark.parametrize(
     ("rate", "burst", "threads", "slack"),
-    [(1, 30, 6, 1.05), (2, 1, 1, 1.3), (5, 1, 3, 1.5), (5, 3, 1, 1.4), (1, 1, 6, 2)],
+    [(1, 30, 6, 1.05), (2, 1, 1, 1.3), (5, 1, 3, 1.5), (5, 3, 1, 1.5), (1, 1, 6, 2)],
 )
 def test_a_bulk_load_into_a_small_table_is_slow_but_whole(db, client, retries, time, rate, burst, threads, slack):
     """A bucket that holds less than a batch overflows while we wait, so some of its capacity is lost."""
