@@ -26,7 +26,7 @@ def after_success(call: Call, reply: Mapping[str, Any], size: int) -> Waits | No
             pacers.blame.learn_key_names(call.request, reply)
     if call.operation in batches.OPERATIONS and (call.batch or batches.may_be_unfinished(call.operation, reply)):
         return _after_round(call, reply, size, now)
-    if pacers.by_scope or call.paid:
+    if call.paid or (pacers.by_scope and pacers.may_cover(call.request)):
         feedback.account(call, call.demand(), (), (), None, reply, now)
     if call.history:
         call.history.attempted(None, _request_id(reply))

@@ -19,7 +19,9 @@ _SHORTEST_NAP, _WHOLE_NAP, _LONGEST_NAP = 0.001, 0.1, 0.75
 def may_wait(call: Call) -> bool:
     """A quick test that lets a healthy call skip `take_turn`."""
     endpoint = call.endpoint
-    if endpoint.pacers.by_scope or endpoint.gate.line or call.settings.limits:
+    if endpoint.gate.line or call.settings.limits:
+        return True
+    if endpoint.pacers.by_scope and endpoint.pacers.may_cover(call.request):
         return True
     return call.block_end < math.inf and call.started >= call.latest_start(call.started)
 

@@ -1,7 +1,8 @@
 """The pacers of one endpoint. One exists only for a scope that was throttled, and only until it has recovered."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from dynamo_retry.bounded import Bounded
 from dynamo_retry.flow.blame import RETRIES_ONLY, Blame
@@ -17,7 +18,13 @@ class Pacers:
         self.blame = Blame()
         self.by_scope: Bounded[Scope, LearningPacer] = Bounded()
         self._with_hot_keys: set[Scope] = set()
+        self._tables: set[str] = set()
         self._swept_at = -math.inf
+
+    def may_cover(self, request: Mapping[str, Any]) -> bool:
+        """A quick test that needs no lock, so that calls to other tables stay as cheap as healthy ones."""
+        tables = [str(request["TableName"])] if "TableName" in request else request.get("RequestItems")
+        return not tables or not self._tables.isdisjoint(tables)
 
     def covering(self, entries: Iterable[Entry], retry: bool) -> dict[LearningPacer, list[Entry]]:
         """The entries that each pacer governs, hot keys first: their waiters should hold no place at the table's."""
@@ -37,6 +44,7 @@ class Pacers:
     def pacer_for(self, scope: Scope, first_guess: float, sent_at: float, now: float) -> LearningPacer:
         if scope not in self.by_scope:
             self.by_scope[scope] = LearningPacer(scope, Share(first_guess, sent_at), now)
+        self._tables.add(scope.table)
         if scope.key is not None:
             self._with_hot_keys.add(scope._replace(key=None))
         return self.by_scope[scope]
@@ -50,4 +58,5 @@ class Pacers:
                 pacer.needed_at = now
             elif now - pacer.needed_at > _RECOVERED_SECONDS:
                 del self.by_scope[scope]
+        self._tables = {scope.table for scope in self.by_scope}
         self._with_hot_keys = {scope._replace(key=None) for scope in self.by_scope if scope.key is not None}
