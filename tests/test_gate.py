@@ -159,3 +159,16 @@ def test_who_waits_at_a_gate(db, time, other):
         db.outage(1)
         *_, notes = time.together(*[lambda: outcome(client)] * 12, lambda: time.sleep(0.5) or outcome(neighbour))
     assert bool(notes and notes["Attempts"][0]["Wait"]) == (other == "same account")
+
+
+def test_a_lone_callers_second_call_fails_fast_in_a_long_outage(db, time):
+    client, _, _ = watched(db)
+    db.outage(60)
+    seconds = []
+    for _ in range(2):
+        start = time.now
+        with pytest.raises(ClientError):
+            client.get_item(TableName="orders", Key={"pk": {"S": "a"}})
+        seconds.append(time.now - start)
+    assert seconds[0] > 9
+    assert seconds[1] < 1

@@ -411,7 +411,7 @@ def test_the_rate_follows_capacity_that_rises_and_falls(db, client, retries, tim
         time.spread(lambda n: delete(client, n), calls, threads=4)
         last = [each for each in db.requests if each.at > time.now - 4]
         served = sum(each.outcome == "ok" for each in last)
-        assert served / 4 == pytest.approx(rate, rel=0.2)
+        assert served / 4 == pytest.approx(rate, rel=0.25)  # the bucket holds a second, of these four
         assert len(last) - served <= 3
 
 

@@ -2,7 +2,7 @@
 
 from dynamo_retry.flow.line import Line
 
-_FAILURES, _CALLS = 10, 3  # in a row; one call's own retries are no outage
+_FAILURES, _CALLS = 10, 2  # in a row; one call's own retries are no outage
 _QUIET_SECONDS = 30.0  # failures further apart than this are not one outage
 _PROBES = 4.0  # a second
 _RAMP_START, _RAMP_STEP = 50.0, 10.0  # calls a second: at first, and more for each that is answered

@@ -57,8 +57,7 @@ class LearningPacer(Pacer):
         self.cause, self.needed_at = Failure(failure.kind, code, reasons=reasons), now
         if not (paced and self._found_bucket_full(load.units, taken.units)):
             crowded = self.line.backlog > _STARVING_SECONDS and self.line.waiters >= _STARVING_CALLERS
-            starving = crowded or now - self.shed_at < 1
-            self._share.refused(*load, sent_at, starving, now)
+            self._share.refused(*load, sent_at, now, crowded=crowded, shedding=now - self.shed_at < 1)
         self._follow_share(now)
         self.line.empty(now)
 

@@ -7,7 +7,7 @@ them pushed, all would lose. So a push needs lasting evidence, or callers who st
 
 import math
 
-_FACTOR, _PAID = 3.0, 1.1  # times the share: what a push sends, and what it must gain to go on
+_FACTOR, _PAID = 3.0, 1.4  # times the share: what a push sends, and what it must gain to go on
 _FLEET_LOSS = (
     0.23  # among processes that pace, the share refused stays under this over the root of their items a second
 )
