@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import random
 
 import pytest
 from botocore.exceptions import ClientError
@@ -466,3 +467,18 @@ def test_a_call_with_one_attempt_fails_fast_however_long_the_throttling_lasts(db
             table.put_item(Item={"pk": "a"})
         assert raised.value.response["ResponseMetadata"]["DynamoRetry"]["Waited"] == 0
     assert len(db.requests) == 20
+
+
+@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("lost_reply", [False, True])
+def test_a_spell_of_throttling_that_has_passed_does_not_fail_the_next_call(db, client, seed, lost_reply):
+    random.seed(seed)
+    register(client, deadline=1)
+    db.throttle(times=None)
+    with pytest.raises(ClientError):
+        put(client, "a")
+    db.heal()
+    if lost_reply:
+        db.lose_reply()
+    put(client, "b")
+    assert len(db.items("orders")) == 1

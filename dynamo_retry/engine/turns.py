@@ -108,7 +108,6 @@ def _pass_pacer(call: Call, pacer: Pacer, least: float, queued_at: float) -> Gen
     line, lock, setting = pacer.line, call.state.lock, call.settings.max_queue_wait
     queue_end = math.inf if setting == "auto" else queued_at + setting
     is_batch = call.operation in BATCH_OPERATIONS
-    # DynamoDB can take part of a batch, and any part is progress: so it leaves a learned queue early, and is not shed.
     divisible = is_batch and pacer.cause is not None
     # A bulk load into a small table must be slow, not fail, however many threads share the queue.
     patient = is_batch and call.settings.deadline == "auto"
@@ -129,14 +128,19 @@ def _pass_pacer(call: Call, pacer: Pacer, least: float, queued_at: float) -> Gen
                 if pacer.cause:
                     history.met(pacer.cause)
                 left = call.block_end - now if patient else call.latest_start(now) - now
-                if divisible:
+                # These try their luck after half of their time, and are not shed: any part of a batch is progress, a
+                # resend can end a doubt, and a lone caller should not fail on a mere guess.
+                lone_guess = line.waiters == 1 and not pacer.is_sure
+                ventures = pacer.cause is not None and (divisible or call.doubt is not None or lone_guess)
+                if ventures:
                     left = (left - (now - queued_at)) / 2
-                if now + wait > queue_end:
-                    call.stop = Stop.QUEUE
-                elif divisible and left <= _SHORTEST_NAP:
+                too_long = now + wait > queue_end
+                if ventures and (call.doubt if too_long else left <= _SHORTEST_NAP):
                     line.charge(ticket.units)
                     return ticket.units
-                elif not divisible and (left <= _SHORTEST_NAP or (wait > left and pacer.is_sure)):
+                if too_long:
+                    call.stop = Stop.QUEUE
+                elif not ventures and (left <= _SHORTEST_NAP or (wait > left and pacer.is_sure)):
                     call.stop = Stop.DEADLINE
             if call.stop:
                 call.shed_by, pacer.shed_at = pacer, now
