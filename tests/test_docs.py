@@ -31,7 +31,7 @@ def test_the_example_runs(example):
     assert run(example).strip()
 
 
-@pytest.mark.parametrize("page", filter(snippets, PAGES), ids=lambda path: path.name)
+@pytest.mark.parametrize("page", [page for page in PAGES if snippets(page)], ids=lambda path: path.name)
 def test_the_snippets_run(page, request, monkeypatch):
     pytest.importorskip(NEEDS.get(page.name, "boto3"))
     fake = request.getfixturevalue("server" if page.name == "async.md" else "db")

@@ -58,7 +58,11 @@ CLOSED = (boto.ConnectionClosedError, boto.ResponseStreamingError, boto.HTTPClie
 FAULTS = {
     "reset before": (lambda db, **when: db.reset(**when), False, CLOSED),
     "reset after": (lambda db, **when: db.lose_reply(**when), True, CLOSED),
-    "cut off": (lambda db, **when: db.corrupt("cut-off", **when), True, CLOSED),
+    "cut off": (
+        lambda db, **when: db.corrupt("cut-off", **when),
+        True,
+        (*CLOSED, boto.ChecksumError),
+    ),  # some releases ignore the length
     "half the JSON": (lambda db, **when: db.reply(200, ITEM_REPLY[:9], **when), False, boto.HTTPClientError),
     "empty": (lambda db, **when: db.reply(200, b"", **when), False, boto.HTTPClientError),
     "half the gzip": (lambda db, **when: db.reply(200, gzip.compress(b"{}")[:9], **when), False, boto.HTTPClientError),

@@ -339,11 +339,12 @@ def test_partiql(db, client):
         ("reply", (502, b"Bad Gateway"), ClientError),
         ("reset", (), ConnectionClosedError),
         ("hang", (), ReadTimeoutError),
-        ("corrupt", ("cut-off",), ConnectionClosedError),
+        ("corrupt", ("cut-off",), (ConnectionClosedError, ChecksumError)),  # some releases ignore the length
     ],
 )
 def test_a_fault_applies_the_write_only_when_told_to(db, fault, args, raised):
-    client = db.client(config=IMPATIENT if fault == "hang" else ONCE)
+    checking = Config(retries={"total_max_attempts": 1, "mode": "legacy"})  # only legacy raises on a bad checksum
+    client = db.client(config=IMPATIENT if fault == "hang" else checking)
     for applied in (False, True):
         getattr(db, fault)(*args, applied=applied)
         with pytest.raises(raised):
