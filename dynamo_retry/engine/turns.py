@@ -34,7 +34,7 @@ def take_turn(call: Call, backoff: float = 0.0) -> Waits:
         yield from _pass_gate(call, line)
     call.paid = paid = {}
     queued_at = clock.now()
-    for pacer, entries in pacers_for(call).items():
+    for pacer, entries in _pacers_for(call).items():
         units = yield from _pass_pacer(call, pacer, sum(entry.units for entry in entries), queued_at)
         if call.stop:
             break
@@ -51,7 +51,7 @@ def take_turn(call: Call, backoff: float = 0.0) -> Waits:
         call.ask_for_capacity()
 
 
-def pacers_for(call: Call) -> dict[Pacer, list[Entry]]:
+def _pacers_for(call: Call) -> dict[Pacer, list[Entry]]:
     pacers, limits = call.endpoint.pacers, call.settings.limits
     found: dict[Pacer, list[Entry]] = {}
     if not (pacers.by_scope or limits):

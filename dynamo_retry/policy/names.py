@@ -32,10 +32,11 @@ def target(request: Mapping[str, Any]) -> tuple[str, str | None]:
         return short_name(str(table)), request.get("IndexName")
     if tables := request.get("RequestItems"):
         return short_name(str(next(iter(tables)))), None
-    parts = request.get("TransactItems") or request.get("Statements") or request.get("TransactStatements") or [request]
-    statement: Any = next(iter(parts), {})  # without parameter validation, it may be a spent generator
-    if "TransactItems" in request:
-        return target(next(iter(statement.values()), {})) if statement is not request else ("", None)
+    # Not [0]: without parameter validation, these may be generators, and spent by now.
+    if actions := request.get("TransactItems"):
+        action: Any = next(iter(actions), {})
+        return target(next(iter(action.values()), {}))
+    statement: Any = next(iter(request.get("Statements") or request.get("TransactStatements") or [request]), {})
     table, index = statement_target(statement) if "Statement" in statement else ("", None)
     return short_name(table), index
 
