@@ -526,3 +526,15 @@ def test_mistakes_are_explained(mistake, message):
         db.create_table("orders")
         with pytest.raises((TypeError, ValueError), match=message):
             mistake(db)
+
+
+def test_a_stalled_request_is_applied_late_even_after_its_client_has_left(db):
+    client = db.client(config=Config(read_timeout=1, retries={"total_max_attempts": 1}))
+    db.stall(0.5)
+    db.stall(3)
+    client.put_item(TableName="orders", Item={"pk": {"S": "a"}})
+    with pytest.raises(ReadTimeoutError):
+        client.put_item(TableName="orders", Item={"pk": {"S": "b"}})
+    assert db.items("orders") == [{"pk": "a"}]
+    clock.sleep(2)
+    assert db.items("orders") == [{"pk": "a"}, {"pk": "b"}]

@@ -158,6 +158,7 @@ class FakeDynamoDB(Faults):
         """Everything stored, in key order, with values as a boto3 resource gives them."""
         try:
             with self._lock:
+                self._apply_stalled()
                 stored = self._service.store.items(table)
         except ServiceError:
             raise ValueError(f"there is no table {table!r}") from None

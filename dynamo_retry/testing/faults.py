@@ -1,5 +1,6 @@
 """The faults that a test can script."""
 
+import functools
 import gzip
 import json
 import threading
@@ -43,7 +44,8 @@ class Faults:
 
     def __init__(self, http: bool, seed: int) -> None:
         self._http = http
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
+        self._stalled: list[tuple[float, Callable[[], Reply]]] = []
         self._script = Script(seed)
         self._outage_ends = float("-inf")
 
@@ -133,6 +135,23 @@ class Faults:
         checks.amount("seconds", seconds)
         self._add(_instead("delay", True, lambda reply: replace(reply, delay=seconds)), when)
 
+    def stall(self, seconds: float, **when: "Unpack[When]") -> None:
+        """Hold the request, then apply it and reply, even if the client has stopped waiting."""
+        checks.amount("seconds", seconds)
+
+        def fault(exchange: Exchange) -> Reply:
+            once = functools.cache(exchange.apply)
+
+            def arrive() -> Reply:
+                with self._lock:
+                    return once()
+
+            self._stalled.append((clock.now() + seconds, arrive))
+            exchange.outcome = "stall"
+            return Reply(delay=seconds, late=arrive)
+
+        self._add(fault, when)
+
     def corrupt(self, how: str = "checksum", applied: bool = True, **when: "Unpack[When]") -> None:
         """Spoil the reply: checksum, bad-checksum-header, cut-off, html, gzip or drip."""
         checks.one_of("how", how, _CORRUPTIONS)
@@ -177,7 +196,15 @@ class Faults:
         with self._lock:
             self._script.add(fault, when, operations)
 
+    def _apply_stalled(self) -> None:
+        """In process, nothing runs a stalled request whose client has left, so the next look at the tables does."""
+        now = clock.now()
+        for _, arrive in sorted((each for each in self._stalled if each[0] <= now), key=lambda each: each[0]):
+            arrive()
+        self._stalled = [each for each in self._stalled if each[0] > now]
+
     def _answer(self, exchange: Exchange) -> Reply:
+        self._apply_stalled()
         if clock.now() < self._outage_ends:
             return exchange.error(ServiceError("ServiceUnavailable", "The service is unavailable."))
         fault = self._script.take(exchange)

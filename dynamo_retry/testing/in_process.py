@@ -70,6 +70,8 @@ def _deliver(reply: Reply, request: Any, timeout: float) -> Any:
         raise ReadTimeoutError(endpoint_url=url, error=TimeoutError("Read timed out"))
     if wait := reply.delay + dripping * DRIP_INTERVAL * min(len(reply.body), DRIP_BYTES):
         clock.sleep(wait)
+    if reply.late:
+        reply = reply.late()
     if reply.delivery in ("reset", "cut-off"):
         error = ProtocolError("Connection aborted.", ConnectionResetError("Connection reset by peer"))
         raise ConnectionClosedError(error=error, request=request, endpoint_url=url)

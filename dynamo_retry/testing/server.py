@@ -78,6 +78,8 @@ class Server:
         """Whether the connection is still good."""
         if reply.delay and self._closed.wait(reply.delay):
             return False
+        if reply.late:
+            reply = reply.late()
         if reply.delivery == "hang":
             connection.recv(1)  # returns when either end closes
             return False

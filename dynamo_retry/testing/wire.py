@@ -69,6 +69,7 @@ class Reply:
     headers: Mapping[str, str] = field(default_factory=dict)
     delivery: Literal["whole", "cut-off", "drip", "reset", "hang", "refuse"] = "whole"
     delay: float = 0.0
+    late: "Callable[[], Reply] | None" = None  # runs the request once the delay is over, and gives the real reply
 
 
 # How a transport asks for a reply: the request's headers, its body and the connection's number.
