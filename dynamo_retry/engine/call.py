@@ -139,7 +139,8 @@ class Call:
         settings, client = self.settings, self.client
         setting, left = settings.attempt_timeout, self.end - now
         limit = client.attempts.attempts if settings.max_attempts == "auto" else settings.max_attempts
-        if setting == "off":  # then only a deadline that someone asked for may cut an attempt short
+        # Only a deadline that someone asked for may cut these short: an abandoned write can still be applied.
+        if setting == "off" or (setting == "auto" and not self.reads):
             timeout = left = self.block_end - now if settings.deadline == "auto" else left
         elif setting != "auto":
             timeout = setting if setting < left else left

@@ -41,6 +41,8 @@ def after_failure(call: Call, failure: Failure) -> Waits | None:
         return None
     call.troubled().attempted(failure, failure.request_id)
     if failure.ambiguous and not call.reads:
+        if failure.code == "ReadTimeoutError" and call.settings.deadline == "auto" and call.troubled().sent < 4:
+            call.restart_deadline(call.progressed_at + now - call.sent_at)  # stock botocore would try again too
         if call.safety is Safety.TOKEN and not call.doubt:
             call.token_end = call.sent_at + _TOKEN_SECONDS
             call.end = min(call.end, call.token_end)
