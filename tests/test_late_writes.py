@@ -3,7 +3,7 @@
 import pytest
 from botocore.exceptions import ReadTimeoutError
 
-from dynamo_retry import clock, explain, register
+from dynamo_retry import OutcomeUnknown, clock, explain, is_retryable, register
 
 KEY = {"pk": "a"}
 OLD, NEW = KEY | {"v": "old"}, KEY | {"v": "new"}
@@ -44,3 +44,15 @@ def test_a_write_that_the_users_deadline_cut_off_is_not_resent(db):
         write(table, OLD)
     assert len(db.requests) == 1
     assert explain(caught.value).outcome_unknown
+
+
+def test_a_cancelled_resend_does_not_disprove_an_attempt_that_is_still_on_its_way(db):
+    table = db.resource().Table("orders")
+    register(table, unsafe_writes="transact", attempt_timeout="1s", max_attempts=2)
+    db.stall(5)
+    db.cancel("TransactionConflict")
+    with pytest.raises(OutcomeUnknown) as caught:
+        table.update_item(Key=KEY, UpdateExpression="ADD n :one", ExpressionAttributeValues={":one": 1})
+    assert not is_retryable(caught.value)
+    clock.sleep(5)
+    assert db.items("orders") == [KEY | {"n": 1}]

@@ -156,13 +156,30 @@ def test_a_transaction_in_progress_is_retried_for_five_seconds_and_then_unknown(
 
 
 @each_write
-@pytest.mark.parametrize("reason", ["ConditionalCheckFailed", "TransactionConflict", "ThrottlingError"])
-def test_a_later_cancellation_proves_that_nothing_committed(db, client, transact, reason):
-    db.reset()
+@pytest.mark.parametrize(
+    ("first", "reason"),
+    [("fail", "ConditionalCheckFailed"), ("fail", "TransactionConflict"), ("reset", "ConditionalCheckFailed")],
+)
+def test_a_later_cancellation_proves_that_an_attempt_which_has_ended_did_not_commit(
+    db, client, transact, first, reason
+):
+    getattr(db, first)()
     db.cancel(reason, times=None)
     with override(max_attempts=3), pytest.raises(client.exceptions.TransactionCanceledException) as caught:
         transact(client)
     assert not explain(caught.value).outcome_unknown
+
+
+@each_write
+@pytest.mark.parametrize(
+    ("first", "reason"),
+    [("hang", "ConditionalCheckFailed"), ("reset", "TransactionConflict"), ("fail", "ThrottlingError")],
+)
+def test_any_other_cancellation_proves_nothing(db, client, transact, first, reason):
+    getattr(db, first)()
+    db.cancel(reason, times=None)
+    with override(max_attempts=3), pytest.raises(OutcomeUnknown):
+        transact(client)
 
 
 @each_write
@@ -189,7 +206,7 @@ def test_a_token_is_used_for_nine_minutes_at_most(db, client):
 
 
 def test_a_token_that_never_committed_does_not_run_out(db, client):
-    db.reset()
+    db.fail()
     db.cancel("TransactionConflict", times=15)
     with override(deadline="unlimited", wait=lambda _: 50):
         write_items(client)

@@ -51,6 +51,7 @@ class Call:
     token_end = math.inf
     timeout = connect_timeout = cutoff = math.inf  # for the attempt under way
     timed_out = 0.0
+    ambiguous: tuple[Failure, ...] = ()
     as_transaction = asked_capacity = False
     _safety: Safety | None = None
 

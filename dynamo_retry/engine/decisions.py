@@ -47,7 +47,8 @@ def after_failure(call: Call, failure: Failure) -> Waits | None:
             call.token_end = call.sent_at + _TOKEN_SECONDS
             call.end = min(call.end, call.token_end)
         call.doubt = failure
-    elif failure.cancelled and call.doubt and call.safety is Safety.TOKEN:
+        call.ambiguous = (*call.ambiguous, failure)
+    elif call.doubt and call.safety is Safety.TOKEN and all(map(failure.disproves, call.ambiguous)):
         call.doubt = None  # had the doubtful attempt committed, this one would have been answered with success
         call.token_end = math.inf
         call.restart_deadline(call.progressed_at)

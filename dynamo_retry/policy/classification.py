@@ -84,6 +84,18 @@ class Failure(NamedTuple):
         """The service's error, parsed. Empty if it did not answer."""
         return self.error.response if isinstance(self.error, boto.ClientError) else {}
 
+    def disproves(self, earlier: "Failure") -> bool:
+        """Whether this cancellation shows that an earlier attempt with the same token will never commit.
+
+        Had that attempt committed, this one would have succeeded. But one that we stopped waiting for may still arrive,
+        a conflict may be with the earlier attempt itself, and a throttled transaction may not have been looked at.
+        """
+        if not self.cancelled or self.kind is Kind.THROTTLE:
+            return False
+        if self.kind is Kind.CONFLICT:
+            return bool(earlier.response)
+        return not isinstance(earlier.error, boto.ReadTimeoutError)
+
     @property
     def may_heal(self) -> bool:
         """Whether a caller's own, longer loop is worth running."""
