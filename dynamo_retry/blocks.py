@@ -24,20 +24,26 @@ class LambdaContext(Protocol):
 
 
 class Block:
-    """The combined effect of the blocks that are open."""
+    """One open block, linked to the one around it. `end` and `changes` are the combined effect of them all."""
 
-    def __init__(self, outer: "Block | None", end: float, changes: Mapping[str, Any]) -> None:
-        self.outer = outer
-        self.end: float = min(end, outer.end) if outer else end
-        self._changes: Mapping[str, Any] = {**outer._changes, **changes} if outer else changes
+    def __init__(self, outer: "Block | None", opener: "Opener", own_end: float) -> None:
+        self.outer, self.opener, self.own_end = outer, opener, own_end
+        self.end: float = min(own_end, outer.end) if outer else own_end
+        self.changes: Mapping[str, Any] = {**outer.changes, **opener.changes} if outer else opener.changes
         self._last: tuple[Settings, Settings] | None = None
 
+    def without(self, opener: "Opener") -> "Block | None":
+        """The same blocks but the innermost of this opener's. A generator can close its block out of turn."""
+        if self.opener is opener:
+            return self.outer
+        return Block(self.outer and self.outer.without(opener), self.opener, self.own_end)
+
     def applied_to(self, settings: Settings) -> Settings:
-        if not self._changes:
+        if not self.changes:
             return settings
         last = self._last
         if last is None or last[0] is not settings:
-            last = self._last = settings, dataclasses.replace(settings, **self._changes)
+            last = self._last = settings, dataclasses.replace(settings, **self.changes)
         return last[1]
 
 
@@ -48,14 +54,14 @@ class Opener:
     """Opens a block, as a context manager or a decorator. It keeps no state, so threads and tasks can share one."""
 
     def __init__(self, changes: Mapping[str, Any]) -> None:
-        self._changes = changes
+        self.changes = changes
 
     def __enter__(self) -> None:
-        current.set(Block(current.get(), self._end(), self._changes))
+        current.set(Block(current.get(), self, self._end()))
 
     def __exit__(self, *_: object) -> None:
         block = current.get()
-        current.set(block.outer if block else None)
+        current.set(block and block.without(self))
 
     def __call__(self, function: Function) -> Function:
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):

@@ -201,3 +201,29 @@ def test_time_slept_counts_under_a_frozen_clock(db):
     with freezegun.freeze_time("2030-01-01"), deadline(3.5), pytest.raises(ClientError):
         client.get_item(**KEY)
     assert len(db.requests) == 4
+
+
+def test_a_generator_closes_its_own_block_and_not_the_callers(persists):
+    def pages():
+        with deadline(3):
+            yield
+
+    generator = pages()
+    next(generator)
+    with override(deadline=5):
+        assert list(generator) == []
+        assert persists() == 5
+    assert persists() == OWN
+
+
+def test_the_caller_closes_its_own_block_and_not_a_generators(persists):
+    def pages():
+        with override(deadline=5):
+            yield
+            yield persists()
+
+    generator = pages()
+    with deadline(1):
+        next(generator)
+    assert list(generator) == [5]
+    assert persists() == OWN
