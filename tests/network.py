@@ -1,13 +1,16 @@
-"""Loopback endpoints that fail before any HTTP is spoken, which `FakeDynamoDB` cannot. Each yields its URL."""
+"""What `FakeDynamoDB` cannot be, on loopback: endpoints that fail before any HTTP is spoken, TLS, and a proxy."""
 
 import datetime
+import select
 import socket
 import socketserver
 import ssl
 import tempfile
 import threading
 from contextlib import ExitStack, contextmanager, suppress
+from ipaddress import ip_address
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from cryptography import x509  # moto depends on it
 from cryptography.hazmat.primitives import hashes, serialization
@@ -42,27 +45,77 @@ def silent():
 
 
 @contextmanager
-def self_signed():
+def certificate():
+    """A server's TLS context for 127.0.0.1, and the file that lets a client trust it."""
     key, today = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.timezone.utc)
     name, day = x509.Name.from_rfc4514_string("CN=127.0.0.1"), datetime.timedelta(days=1)
-    certificate = x509.CertificateBuilder(name, name, key.public_key(), 1, today - day, today + day)
+    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, today - day, today + day)
+    builder = builder.add_extension(x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))]), False)
     pem, context = serialization.Encoding.PEM, ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "server.pem")
         path.write_bytes(
-            certificate.sign(key, hashes.SHA256()).public_bytes(pem)
+            builder.sign(key, hashes.SHA256()).public_bytes(pem)
             + key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
         )
         context.load_cert_chain(path)
+        yield context, str(path)
 
-    def shake_hands(connection, *_):
-        connection.settimeout(5)
+
+@contextmanager
+def self_signed():
+    with refusing() as nowhere, tls(nowhere) as (url, _):
+        yield url
+
+
+@contextmanager
+def tls(url):
+    """`url` behind TLS. Yields the new URL and its certificate's file."""
+
+    def handle(connection):
+        with context.wrap_socket(connection, server_side=True) as secured:
+            _relay(secured, url)
+
+    with certificate() as (context, path), _serving(handle) as port:
+        yield f"https://127.0.0.1:{port}", path
+
+
+@contextmanager
+def proxy(url):
+    """A proxy that leads only to `url`: it opens a tunnel for CONNECT, and passes any other request on."""
+
+    def handle(connection):
+        if connection.recv(7, socket.MSG_PEEK) == b"CONNECT":
+            head = b""
+            while not head.endswith(b"\r\n\r\n") and (more := connection.recv(4096)):
+                head += more
+            connection.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+        _relay(connection, url)
+
+    with _serving(handle) as port:
+        yield f"http://127.0.0.1:{port}"
+
+
+@contextmanager
+def _serving(handle):
+    def handler(connection, *_):
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         with suppress(OSError):
-            context.wrap_socket(connection, server_side=True).close()
+            handle(connection)
 
-    with socketserver.TCPServer(("127.0.0.1", 0), shake_hands) as server:
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), handler) as server:
+        server.daemon_threads = True
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
-            yield f"https://127.0.0.1:{server.server_address[1]}"
+            yield server.server_address[1]
         finally:
             server.shutdown()
+
+
+def _relay(near, url):
+    with socket.create_connection(("127.0.0.1", urlsplit(url).port)) as far:
+        while ready := select.select([near, far], [], [], 60)[0]:
+            source, sink = (near, far) if ready[0] is near else (far, near)
+            if not (data := source.recv(65536)):
+                return
+            sink.sendall(data)

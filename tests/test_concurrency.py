@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from types import SimpleNamespace
 
+import network
 import pytest
 from botocore.exceptions import ClientError
 from timeline import Timeline
@@ -139,6 +140,23 @@ def test_a_child_starts_afresh_though_threads_wait_at_a_pacer_and_hold_the_locks
             wake.set()
         assert process.exitcode == 0
         assert all(call.result(PATIENCE)["ResponseMetadata"]["DynamoRetry"]["Waited"] > 0 for call in calls)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_children_do_not_share_their_parents_tls_connection(server):
+    with network.tls(server.endpoint_url) as (url, certificate):
+        client = server.client(endpoint_url=url, verify=certificate)
+        register(client)
+        client.get_item(**GET)
+        for _ in range(2):
+            add = partial(client.update_item, TableName="orders", Key=GET["Key"], **ADD)
+            child = multiprocessing.get_context("fork").Process(target=add, daemon=True)
+            child.start()
+            child.join(PATIENCE)
+            assert child.exitcode == 0
+        assert client.get_item(**GET)["Item"]["n"] == {"N": "2"}
+    assert [request.connection for request in server.requests] == [1, 2, 3, 1]
 
 
 @pytest.mark.parametrize("place", ["backoff", "pacer", "gate"])

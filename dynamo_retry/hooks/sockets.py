@@ -5,6 +5,7 @@ that drips, and a fresh connection for a write that must not meet a stale one.
 import functools
 import http.client
 import math
+import os
 import socket
 import time
 from typing import Any
@@ -54,9 +55,11 @@ class _PoolMixin:
         last_used = getattr(connection, "last_used", None)
         if last_used is None:
             internals.set_response_class(connection, _Response)
-        elif call and not call.reads and is_stale(last_used, now) and call.needs_fresh_connection:
-            connection.close()
-        connection.last_used = now
+        else:
+            inherited = connection.process != os.getpid()  # after a fork, the parent has it too
+            if inherited or (call and not call.reads and is_stale(last_used, now) and call.needs_fresh_connection):
+                connection.close()
+        connection.last_used, connection.process = now, os.getpid()
         return connection
 
     def _prepare_proxy(self, connection: Any) -> None:
