@@ -1,25 +1,28 @@
 """`deadline()` and `override()`: what holds for the calls inside a block."""
 
-import dataclasses
 import functools
 import inspect
 import math
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from datetime import timedelta
-from typing import Any, Protocol, TypeVar, cast, overload
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast, overload
 
 from dynamo_retry import clock, parsing
 from dynamo_retry.errors import SettingsError
-from dynamo_retry.settings import Settings, from_keywords
+from dynamo_retry.settings import Duration, Keywords, from_keywords
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-Duration = float | str | timedelta
 
 _LAMBDA_RESERVE = 0.5
 
 
 class LambdaContext(Protocol):
+    """The part of a Lambda handler's context that tells the time."""
+
     def get_remaining_time_in_millis(self) -> int: ...
 
 
@@ -30,21 +33,13 @@ class Block:
         self.outer, self.opener, self.own_end = outer, opener, own_end
         self.end: float = min(own_end, outer.end) if outer else own_end
         self.changes: Mapping[str, Any] = {**outer.changes, **opener.changes} if outer else opener.changes
-        self._last: tuple[Settings, Settings] | None = None
+        self.key = repr(self.changes) if self.changes else None  # equal changes share their cached rules
 
     def without(self, opener: "Opener") -> "Block | None":
         """The same blocks but the innermost of this opener's. A generator can close its block out of turn."""
         if self.opener is opener:
             return self.outer
         return Block(self.outer and self.outer.without(opener), self.opener, self.own_end)
-
-    def applied_to(self, settings: Settings) -> Settings:
-        if not self.changes:
-            return settings
-        last = self._last
-        if last is None or last[0] is not settings:
-            last = self._last = settings, dataclasses.replace(settings, **self.changes)
-        return last[1]
 
 
 current: ContextVar[Block | None] = ContextVar("dynamo_retry.block", default=None)
@@ -86,7 +81,9 @@ class Opener:
         return self
 
 
-class Deadline(Opener):
+class TimeLimit(Opener):
+    """What `deadline()` returns."""
+
     def __init__(self, limit: float | LambdaContext | None, reserve: float | None) -> None:
         super().__init__({})
         self._limit, self._reserve = limit, reserve
@@ -101,23 +98,23 @@ class Deadline(Opener):
             return math.inf
         return clock.now() + millis / 1000 - (_LAMBDA_RESERVE if self._reserve is None else self._reserve)
 
-    def _for_arguments(self, *arguments: Any) -> "Deadline":
+    def _for_arguments(self, *arguments: Any) -> "TimeLimit":
         if self._limit is not None:
             return self
         context = next(filter(_is_lambda_context, reversed(arguments)), None)
         if context is None and len(arguments) < 2:
             raise TypeError("a bare @deadline is for a Lambda handler(event, context); elsewhere give it seconds")
         # Tests often call handler(event, None).
-        return Deadline(math.inf if context is None else context, self._reserve)
+        return TimeLimit(math.inf if context is None else context, self._reserve)
 
 
-def override(**settings: Any) -> Opener:
+def override(**settings: "Unpack[Keywords]") -> Opener:
     """Other settings for the calls inside, as a context manager or a decorator."""
     return Opener(from_keywords(settings))
 
 
 @overload
-def deadline(limit: Duration | LambdaContext | None = None, reserve: Duration | None = None) -> Deadline: ...
+def deadline(limit: Duration | LambdaContext | None = None, reserve: Duration | None = None) -> TimeLimit: ...
 @overload
 def deadline(limit: Function, reserve: Duration | None = None) -> Function: ...
 def deadline(limit: Any = None, reserve: Duration | None = None) -> Any:
@@ -128,14 +125,14 @@ def deadline(limit: Any = None, reserve: Duration | None = None) -> Any:
     """
     kept = None if reserve is None else _seconds("reserve", reserve)
     if limit is None or _is_lambda_context(limit):
-        return Deadline(limit, kept)
+        return TimeLimit(limit, kept)
     if callable(limit):
-        return Deadline(None, kept)(limit)
+        return TimeLimit(None, kept)(limit)
     if isinstance(limit, timedelta):
         limit = limit.total_seconds()
     # A computed "time left" may be negative or infinite.
     exact = type(limit) in (int, float) and not math.isnan(limit)
-    return Deadline(limit if exact else _seconds("limit", limit), kept)
+    return TimeLimit(limit if exact else _seconds("limit", limit), kept)
 
 
 def _is_lambda_context(value: object) -> bool:

@@ -24,6 +24,11 @@ def now() -> float:
     return current
 
 
+def wall() -> float:
+    """The time that separate machines agree on."""
+    return time.time() + _offset
+
+
 def sleep(seconds: float) -> None:
     start = now()
     time.sleep(0 if _skipping else seconds)

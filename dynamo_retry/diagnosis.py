@@ -8,6 +8,8 @@ from typing import Any
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, ParamValidationError
 
 from dynamo_retry.errors import BatchIncomplete, DeadlineExceeded, OutcomeUnknown
+from dynamo_retry.policy import operations
+from dynamo_retry.policy.advice import READ_FIRST
 from dynamo_retry.policy.classification import Failure, Kind, classify_exception, classify_reply
 from dynamo_retry.policy.names import printable
 from dynamo_retry.policy.reasons import ThrottlingReason, read_reasons, throttle_advice
@@ -16,10 +18,6 @@ from dynamo_retry.policy.writes import is_read
 METADATA = "DynamoRetry"  # the key in ResponseMetadata
 ATTRIBUTE = "dynamo_retry"  # the same data, on an exception that has no response
 
-UNKNOWN_ADVICE = (
-    "Read the item to see whether it was, before you write again. "
-    "With DYNAMO_RETRY_UNSAFE_WRITES=transact, single-item writes are applied exactly once."
-)
 ADVICE = {
     Kind.CONFLICT: "Other writes contend for the same items. Make transactions smaller, or spread the contended item.",
     Kind.TRANSIENT: "DynamoDB or the network failed for a moment. If it goes on, see AWS Health and SystemErrors.",
@@ -29,7 +27,7 @@ ADVICE = {
     Kind.PERMANENT: "The same request will fail in the same way; the error's message says why.",
 }
 # Without the request, only these can be known to repeat without counting twice.
-_NEVER_COUNT = ("PutItem", "DeleteItem", "BatchWriteItem")
+_NEVER_COUNT = (operations.PUT_ITEM, operations.DELETE_ITEM, operations.BATCH_WRITE_ITEM)
 
 
 @dataclass(frozen=True)
@@ -86,9 +84,9 @@ def _diagnose(failure: Failure | None, metadata: Mapping[str, Any], notes: Mappi
     kind = Kind(notes["Kind"]) if notes.get("Kind") else failure and failure.kind
     reasons = read_reasons({"ThrottlingReasons": notes.get("Reasons")}) or (failure.reasons if failure else ())
     if unknown := notes.get("OutcomeUnknown", False):
-        advice = f"The write may or may not have been applied. {UNKNOWN_ADVICE}"
+        advice = f"The write may or may not have been applied. {notes.get('Advice') or READ_FIRST}"
     elif kind is Kind.THROTTLE:
-        advice = throttle_advice(reasons, notes.get("Elapsed", 0))
+        advice = notes.get("Advice") or throttle_advice(reasons)
     elif failure and failure.code == "DeadlineExceeded":
         kind, advice = None, "Nothing was sent. Give the call more time."
     else:
@@ -117,18 +115,18 @@ def _assumed_notes(error: BaseException, failure: Failure) -> dict[str, Any]:
         return {"Sent": 0, "Retryable": isinstance(error, DeadlineExceeded)}
     if failure.code == OutcomeUnknown.__name__:
         return {"OutcomeUnknown": True, "Retryable": False}
-    if failure.ambiguous and (operation := _operation(error)) and not is_read(operation, {}):
+    if failure.ambiguous and (operation := _operation(error)) and not is_read(operation.name, {}):
         return {"OutcomeUnknown": True, "Retryable": failure.may_heal and operation in _NEVER_COUNT}
     return {}
 
 
-def _operation(error: BaseException) -> str | None:
+def _operation(error: BaseException) -> operations.Operation | None:
     """A timeout or a reset does not say what call it ended, but the client's frame in its traceback does."""
     name: str | None = getattr(error, "operation_name", None)
     for frame, _ in traceback.walk_tb(None if name else error.__traceback__):
         if frame.f_globals.get("__name__") in ("botocore.client", "aiobotocore.client"):
             name = frame.f_locals.get("operation_name", name)
-    return name
+    return operations.named(name) if name else None
 
 
 def _botocore_errors(error: BaseException | None) -> Iterator[BaseException]:

@@ -18,12 +18,17 @@ def fake_dynamodb(monkeypatch: pytest.MonkeyPatch) -> "Iterator[FakeDynamoDB]":
 
     from dynamo_retry.testing import FakeDynamoDB
 
+    class SameAddress(FakeDynamoDB):
+        """A client that outlives its test, as a PynamoDB model's does, reaches the next test's fake."""
+
+        _port = 19999
+
     # A default session that is made during the test would keep the fake credentials after it.
     monkeypatch.setattr(boto3, "DEFAULT_SESSION", boto3.DEFAULT_SESSION)
     monkeypatch.setenv("AWS_IGNORE_CONFIGURED_ENDPOINT_URLS", "false")  # true would send the test's calls to AWS
     for name in ("AWS_PROFILE", "AWS_DEFAULT_PROFILE", "AWS_SESSION_TOKEN"):
         monkeypatch.delenv(name, raising=False)
-    with FakeDynamoDB() as db:
+    with SameAddress() as db:
         for name, value in db.environ.items():
             if name != "AWS_ENDPOINT_URL":  # other services stay with whatever mocks them
                 monkeypatch.setenv(name, value)

@@ -56,7 +56,7 @@ def make_client(url, session=SESSION, **config):
 @asynccontextmanager
 async def connect(url, **config):
     async with make_client(url, **config) as client:
-        with register(client, attempt_timeout=30) as client.retries:  # a busy machine must not add attempts
+        with register(client, hedge="off") as client.retries:  # a busy machine must not add attempts
             yield client
 
 
@@ -219,11 +219,21 @@ def test_a_write_that_found_no_connection_is_not_in_doubt(instant_retries, endpo
     assert (explain(caught.value).attempts, explain(caught.value).outcome_unknown) == (attempts, False)
 
 
-def test_a_hung_read_is_cut_short_and_retried(server, backend):
+def test_a_hung_read_is_answered_by_a_copy(server, backend):
     async def scenario(client):
-        await read(client)
         server.hang()
-        with override(attempt_timeout="auto"):
+        with override(hedge="20ms"):
+            notes = (await read(client))["ResponseMetadata"]["DynamoRetry"]
+        assert (notes["Sent"], notes["Hedges"], notes["HedgesWon"]) == (1, 1, 1)
+        assert asyncio.all_tasks() == {asyncio.current_task()}
+
+    run(server.endpoint_url, scenario, **backend)
+
+
+def test_an_attempt_timeout_acts_as_a_read_timeout(server, backend):
+    async def scenario(client):
+        server.hang()
+        with override(attempt_timeout="200ms"):
             assert codes(await read(client))[0] == "ReadTimeoutError"
 
     run(server.endpoint_url, scenario, **backend)
@@ -281,8 +291,13 @@ def test_a_counter_avoids_idle_connections(server):
         await read(client)
         assert {request.connection for request in server.requests} == {1, 2}
         await count(client)
+        assert server.requests[-1].connection == server.requests[-2].connection  # which the read has just proved
+        clock.sleep(60)
         await count(client)
-        assert [request.connection for request in server.requests[-2:]] == [3, 3]
+        assert server.requests[-1].connection == 3
+        clock.sleep(200)
+        await read(client)
+        assert server.requests[-1].connection == 4
 
     run(server.endpoint_url, scenario)
 
@@ -387,8 +402,7 @@ def test_the_private_attributes_are_still_there(server):
     async def scenario(client):
         await read(client)
         session = await client._endpoint.http_session._get_session(None)
-        [[(protocol, _)]] = session.connector._conns.values()
-        assert callable(protocol.close)
+        assert session.connector._limit == 10
         assert client._exceptions_factory is SESSION._get_internal_component("exceptions_factory")
         assert "access_key" in vars(client._request_signer._credentials)
         assert "retry-config-dynamodb" in client.meta.events._emitter._unique_id_handlers

@@ -121,7 +121,7 @@ def test_too_many_table_operations_at_once_is_no_fixed_quota(db, client):
         ("ValidationException", 400),
         ("InvalidSignatureException", 400),
         ("IdempotentParameterMismatchException", 400),
-        *[("Unheard", status) for status in (400, 403, 404, 413, 501)],
+        *[("Unheard", status) for status in (400, 403, 404, 413)],
     ],
 )
 def test_permanent_errors_get_one_attempt(db, client, code, status):

@@ -106,6 +106,23 @@ def test_the_search_for_clients_does_not_break_a_tuple_that_is_being_built(monke
         assert len(built.result()) == 100
 
 
+def test_the_heap_is_searched_once_for_sessions_and_clients(db, monkeypatch):
+    clients, searches, search = [db.client() for _ in range(3)], [], gc.get_referrers
+    monkeypatch.setattr(gc, "get_referrers", lambda *classes: searches.append(1) or search(*classes))
+    with register() as retries:
+        for client in clients:
+            client.get_item(**GET)
+    assert (len(searches), retries.stats().total.calls) == (1, 3)
+
+
+def test_a_throttled_put_is_resent_as_first_sent_though_its_item_has_changed(db):
+    client, item = db.client(), {"pk": {"S": "a"}, "n": {"N": "1"}}
+    register(client).subscribe(lambda _: item.update(n=None))  # as another thread might, between attempts
+    db.throttle(times=3)
+    client.put_item(TableName="orders", Item=item)
+    assert db.items("orders") == [{"pk": "a", "n": 1}]
+
+
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_a_child_starts_afresh_though_threads_wait_at_a_pacer_and_hold_the_locks(db, monkeypatch):
@@ -117,7 +134,7 @@ def test_a_child_starts_afresh_though_threads_wait_at_a_pacer_and_hold_the_locks
     client.get_item(**GET)
 
     def hold_locks():
-        with retries._state.lock, targets._lock:
+        with retries._governor.state.flow._lock, targets._lock:
             clock.sleep(0)
 
     def child():

@@ -81,7 +81,7 @@ def test_a_call_is_retryable_only_if_it_may_succeed_and_cannot_count_twice(db, r
         (ambiguous, "delete_item", True, True),
         (ambiguous, "update_item", False, True),
         (ambiguous, "transact_write_items", False, True),  # another call would carry another token
-        ([lambda: db.fail("Unheard", 501)], "delete_item", False, True),
+        ([lambda: db.fail("Unheard", 501)], "delete_item", True, True),
         ([lambda: db.fail("ValidationException")], "update_item", False, False),
         ([lambda: db.cancel("TransactionConflict")], "transact_write_items", True, False),
         ([lambda: db.cancel("ConditionalCheckFailed")], "transact_write_items", False, False),

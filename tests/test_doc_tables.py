@@ -48,6 +48,7 @@ def test_the_classification():
     rows = table("errors.md", "Kind")
     assert {Kind(kind): treatment for kind, (_, _, treatment) in rows.items()} == TREATMENTS
     listed = {code: kind for kind, (codes, _, _) in rows.items() for code in quoted(codes)}
+    listed = dict.fromkeys(map(str, range(500, 600)), listed.pop("5xx")) | listed
     assert listed == CODES | {str(status): kind for status, kind in STATUSES.items()}
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import boto3
 import pytest
 
-from dynamo_retry import registration
+import dynamo_retry
 
 ROOT = Path(__file__).parent.parent
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
@@ -38,12 +38,15 @@ def test_the_snippets_run(page, request, monkeypatch):
     for name, value in fake.environ.items():
         monkeypatch.setenv(name, value)
     monkeypatch.setattr(boto3, "DEFAULT_SESSION", None)
-    before, namespace = set(registration._alive), {"__name__": "snippet"}
+    made, namespace, register = [], {"__name__": "snippet"}, dynamo_retry.register
+    monkeypatch.setattr(
+        dynamo_retry, "register", lambda *args, **more: made.append(register(*args, **more)) or made[-1]
+    )
     try:
         for snippet in snippets(page):
             exec(compile(snippet, page.name, "exec"), namespace)
     finally:
-        for each in set(registration._alive) - before:
+        for each in made:
             each.unregister()
     assert len(namespace) > 2
 

@@ -12,10 +12,11 @@ from importlib.metadata import version
 from pathlib import Path
 
 import pytest
-from botocore.awsrequest import AWSHTTPConnection
+from botocore.awsrequest import AWSHTTPConnection, AWSResponse
 from botocore.config import Config
 from botocore.credentials import Credentials, DeferredRefreshableCredentials
 from botocore.httpsession import URLLib3Session
+from urllib3 import HTTPSConnectionPool
 
 import dynamo_retry
 from dynamo_retry.hooks import sockets
@@ -29,10 +30,12 @@ ATTRIBUTES = [
     "client._request_signer._credentials",
     "client._endpoint.make_request",
     "client._endpoint.http_session._pool_classes_by_scheme",
+    "client._endpoint.http_session._manager.connection_from_url",
     "client.meta.events._emitter._unique_id_handlers",
     "client.meta.events._emitter._handlers.prefix_search",
-    "connection._original_response_cls",
+    "connection._new_conn",
     "connection.response_class",
+    "response._content",
     "credentials.access_key",
     "credentials.account_id",
     "refreshable._access_key",
@@ -40,10 +43,8 @@ ATTRIBUTES = [
 ]
 AIO_ATTRIBUTE = "client._endpoint.http_session._get_session"
 POOL_METHODS = {  # and the parameters that they are called with
-    "_get_timeout": ["timeout"],
     "_get_conn": ["timeout"],
-    "_validate_conn": ["conn"],
-    "_prepare_proxy": ["conn"],
+    "_put_conn": ["conn"],
 }
 
 
@@ -70,6 +71,7 @@ def roots():
             "client": session.client("dynamodb", config=Config(retries={"mode": "adaptive"})),
             "resource": session.resource("dynamodb"),
             "connection": AWSHTTPConnection("127.0.0.1"),
+            "response": AWSResponse("", 200, {}, None),
             "credentials": Credentials("testing", "testing"),
             "refreshable": DeferredRefreshableCredentials(dict, "testing"),
         }
@@ -93,9 +95,9 @@ def test_the_aiobotocore_attributes_exist(db):
         async with session.create_client("dynamodb", endpoint_url=db.endpoint_url) as client:
             get_session = reach({"client": client}, AIO_ATTRIBUTE)
             assert inspect.iscoroutinefunction(get_session), gone(f"{AIO_ATTRIBUTE} being a coroutine function")
-            return reach({"aiohttp": await get_session(None)}, "aiohttp.connector._conns")
+            return reach({"aiohttp": await get_session(None)}, "aiohttp.connector._limit")
 
-    assert asyncio.run(look()) == {}, gone("the connector's _conns being a dict of idle connections")
+    assert asyncio.run(look()) == 10, gone("the connector's _limit being its number of connections")
 
 
 def test_a_session_shares_its_exceptions_factory_with_its_own_clients_only(roots, db):
@@ -137,7 +139,7 @@ def test_a_request_still_goes_through_each_pool_method(server):
     classes["http"] = type("Spy", (stock,), {name: spy(name) for name in POOL_METHODS})
     client.list_tables()
     assert called, gone("pools being made from URLLib3Session._pool_classes_by_scheme")
-    skipped = POOL_METHODS.keys() - called - {"_prepare_proxy"}  # that one only for a tunnel
+    skipped = POOL_METHODS.keys() - called
     assert not skipped, gone(f"urllib3 calling {skipped}")
 
 
@@ -148,8 +150,7 @@ def test_every_private_name_in_the_hooks_is_listed_here():
     nodes = list(ast.walk(ast.parse((HOOKS / "internals.py").read_text())))
     used = private(node.attr for node in nodes if isinstance(node, ast.Attribute))
     used |= private(node.value for node in nodes if isinstance(node, ast.Constant))
-    assert used == private(name for path in [*ATTRIBUTES, AIO_ATTRIBUTE] for name in path.split(".")) | {
-        "_conns",  # looked for with aiobotocore's, above
-        "_get_request_timeout",  # only a shortcut, which older releases do without
-    }
-    assert private(vars(sockets._PoolMixin)) == set(POOL_METHODS)
+    listed = private(name for path in [*ATTRIBUTES, AIO_ATTRIBUTE] for name in path.split("."))
+    assert used | {"_new_conn"} == listed | {"_limit"}  # that is looked for with aiobotocore's, above
+    assert private(vars(sockets._Pool)) & set(dir(HTTPSConnectionPool)) == set(POOL_METHODS)
+    assert private(vars(sockets._Connection)) & set(dir(AWSHTTPConnection)) == {"_new_conn"}

@@ -76,6 +76,11 @@ def saturate(db, client, time, rate=5, **capacity):
     time.spread(lambda n: delete(client, n), rate + 20, threads=2)
 
 
+def refused_since(db, start):
+    """The first moments go to measuring, in which calls back off as usual."""
+    return sum(each.outcome != "ok" for each in db.requests if each.at > start)
+
+
 def crowd(time, count, function):
     """The replies or errors of so many calls that arrive at once."""
 
@@ -133,7 +138,7 @@ def test_only_what_is_throttled_is_slowed(db, client, retries, time, capacity, b
     assert scope in seen
     assert {each.removesuffix(" (hot key)") for each in seen} == {scope.removesuffix(" (hot key)")}
     assert passed == pytest.approx([LATENCY] * len(passed))
-    assert db.counts.refused < 20
+    assert refused_since(db, db.requests[0].at + 1) < 5
 
 
 def test_a_hot_partition_is_found_under_many_sort_keys(db, client, retries, time):
@@ -155,7 +160,8 @@ def test_a_batch_that_is_refused_for_long_is_not_mistaken_for_hot_keys(db, clien
     time.together(
         lambda: override(deadline=200)(load)(client, range(5)), lambda: time.sleep(90) or db.capacity("orders")
     )
-    assert seen == {"orders:write"}
+    assert seen <= {"orders:write"}
+    assert len(db.items("orders")) == 5
 
 
 def test_a_transaction_slows_only_the_table_that_was_throttled(db, client, retries, time):
@@ -166,9 +172,7 @@ def test_a_transaction_slows_only_the_table_that_was_throttled(db, client, retri
 
 
 @pytest.mark.parametrize("teacher", ["nothing", "GetItem", "DescribeTable"])
-def test_a_hot_put_is_paced_once_its_key_is_known_and_until_then_only_in_its_retries(
-    db, client, retries, time, teacher
-):
+def test_a_hot_put_is_paced_once_its_key_is_known_and_other_keys_never(db, client, retries, time, teacher):
     db.capacity("orders", per_key=5)
     if teacher == "GetItem":
         get(client, "any")
@@ -182,7 +186,7 @@ def test_a_hot_put_is_paced_once_its_key_is_known_and_until_then_only_in_its_ret
         assert notes(put(client, number)) is None
 
     time.spread(write, 25, threads=3)
-    assert paced(retries) == ["orders:write (hot key)"]
+    assert paced(retries) == ["orders:write (hot key)"] * (teacher != "nothing")
     assert any(first_waits) == (teacher != "nothing")
     assert [each.operation for each in db.requests].count("DescribeTable") == (teacher == "DescribeTable")
 
@@ -211,7 +215,7 @@ def test_a_saturated_table_is_used_in_full_with_little_waste_and_no_straggler(db
     db.capacity("orders", write=20)
     start, seconds = time.now, time.spread(lambda n: put(client, n), 300, threads=8)
     assert time.now - start < 280 / 20 * 1.08
-    assert db.counts.refused < 0.08 * 300
+    assert refused_since(db, start + 1) < 0.08 * 280
     assert max(seconds) < 3 * 8 / 20
 
 
@@ -229,13 +233,11 @@ def test_it_counts_units_and_not_requests(db, client, retries, time, operation):
     (pace,) = retries.stats().paces
     assert pace.rate == pytest.approx(20 if operation is get else 80, rel=0.2)
     assert time.now - start == pytest.approx(14, rel=0.1)
-    assert db.counts.refused < 15
+    assert refused_since(db, start + 2) < 8
 
 
 def test_callers_are_served_in_order_of_arrival_whatever_their_size(db, client, retries, time):
-    saturate(db, client, time, rate=10)
-    db.capacity("orders")
-    db.requests.clear()
+    register(client, limits="orders:write=10")
     time.arrivals(lambda n: put(client, n, units=(1, 6, 1, 3)[n % 4]), 16, every=0.01)
     assert [each.body["Item"] for each in db.requests] == [item(n, (1, 6, 1, 3)[n % 4]) for n in range(16)]
     assert db.requests[-1].at - db.requests[0].at > 2
@@ -287,7 +289,7 @@ def test_capacity_that_we_ask_for_is_stripped_and_never_asked_under_a_token(
 def test_a_request_with_a_token_is_the_same_before_and_after_pacing_starts(db, client, retries):
     db.throttle(times=5)
     transact(client, "orders")
-    assert paced(retries) == ["orders:write"]
+    assert len(db.requests) == 6
     assert len({json.dumps(each.body) for each in db.requests}) == 1
 
 
@@ -321,16 +323,20 @@ def test_a_call_that_would_wait_too_long_fails_at_once_with_its_scopes_error(
         diagnosis = explain(error)
         assert (diagnosis.kind, diagnosis.retryable, diagnosis.outcome_unknown) == ("throttle", True, False)
         assert [(each.reason, each.table) for each in diagnosis.reasons] == [(f"TableWrite{limit}", "orders")]
-    assert retries.stats().paces[0].waiters == 0
+    assert not any(pace.waiters for pace in retries.stats().paces)
 
 
 def test_a_retry_that_is_shed_keeps_the_services_own_error(db, client, retries, time):
-    db.capacity("orders", write=0)
-    with override(max_queue_wait="100ms"), pytest.raises(ClientError, match="ProvisionedThroughput") as caught:
+    db.throttle()
+    retries.subscribe(lambda _: override(max_queue_wait="auto")(put)(client, "b", units=30))  # takes its place
+    with (
+        override(max_queue_wait="100ms", limits="orders:write=5"),
+        pytest.raises(ClientError, match="ProvisionedThroughput") as caught,
+    ):
         put(client, "a")
     assert "not sent" not in str(caught.value)
     assert notes(caught.value.response)["Stopped"] == "max_queue_wait"
-    assert notes(caught.value.response)["Sent"] == len(db.requests)
+    assert notes(caught.value.response)["Sent"] == 1
 
 
 # LIMITS

@@ -45,7 +45,7 @@ def test_each_test_starts_afresh(retries, fake_dynamodb, instant_retries, run):
         client.put_item(TableName="orders", Item={"pk": {"S": str(number)}})
     assert len(fake_dynamodb.items("orders")) == 20
     assert retries.stats().total.waited > 15
-    assert retries.stats().paces
+    assert retries.stats().total.throttles
 
 def test_nothing_is_left_behind(retries):
     import boto3

@@ -162,6 +162,6 @@ def test_any_value_is_refused_or_gives_settings_that_read_back_the_same(value):
 
 @pytest.mark.parametrize("piece", ["1", " ", "a", "1.", "t:read=1 ", "t/", '"'])
 def test_a_very_long_value_is_refused_without_backtracking(piece):
-    for name in RULES:
+    for name in RULES.keys() - {"write_id"}:  # any text can name an attribute
         with pytest.raises(SettingsError):  # a quadratic pattern would meet the suite's timeout
             Settings(**{name: f"1{piece * 20_000}!"})

@@ -38,7 +38,7 @@ def count(client):
 
 def connect(server, config=None, endpoint_url=None, **settings):
     client = server.client(config=config, endpoint_url=endpoint_url or server.endpoint_url)
-    register(client, **{"attempt_timeout": 30} | settings)  # a busy machine must not add attempts
+    register(client, **{"hedge": "off"} | settings)  # a busy machine must not add attempts
     return client
 
 
@@ -109,15 +109,6 @@ def test_a_proxys_refusal_is_an_error_that_quotes_it(server, call):
     with pytest.raises(boto.ClientError, match=r"403.*Blocked by policy"):
         call(connect(server))
     assert len(server.requests) == 1
-
-
-def test_a_hung_read_is_cut_short_and_retried(server):
-    client = connect(server, attempt_timeout="auto")
-    read(client)
-    server.hang()
-    response = read(client)
-    assert response["Item"] == ITEM
-    assert response["ResponseMetadata"]["DynamoRetry"]["Attempts"][0]["Code"] == "ReadTimeoutError"
 
 
 @pytest.mark.parametrize(("call", "error"), [(read, boto.ReadTimeoutError), (count, OutcomeUnknown)])

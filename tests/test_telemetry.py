@@ -110,7 +110,7 @@ def test_stats_and_report(db, client, retries):
 
     stats, index_read = retries.stats(), "IndexReadProvisionedThroughputExceeded"
     assert before.total.calls == 1
-    assert stats.total._replace(waited=0) == (4, db.counts.requests, 3, 0, 2, 1)
+    assert stats.total._replace(waited=0)[:6] == (4, db.counts.requests, 3, 0, 2, 1)
     assert {name: each.calls for name, each in stats.tables.items()} == {"orders": 2, "users": 2}
     assert stats.indexes == {"users/by-name": stats.operations["Scan"]}
     assert {name: each.throttles for name, each in stats.reasons.items()} == {index_read: 2, "(no reason given)": 1}
@@ -173,7 +173,7 @@ def test_an_outage_is_logged_even_amid_other_warnings(db, client, retries, caplo
     for _ in range(10):
         put(client)
     assert [each.started for each in records if isinstance(each, OutageRecord)] == [True, False]
-    assert [text[:16] for text in logged(caplog)[20:]] == ["DynamoDB is fail", "DynamoDB is back"]
+    assert [text[:20] for text in logged(caplog)[20:]] == ["Table orders is fail", "Table orders is back"]
 
 
 def emf_lines(capsys):

@@ -1,6 +1,8 @@
-"""How long one attempt may take. Slow and hung replies pass in virtual time."""
+"""How long one attempt may take. Slow and hung replies pass in virtual time, with no socket and so no hedging."""
 
 from contextlib import suppress
+from datetime import datetime, timezone
+from email.utils import format_datetime
 
 import pytest
 from botocore.config import Config
@@ -49,20 +51,17 @@ def timeouts(db, time, client, call, hangs=1):
 @pytest.mark.parametrize(
     ("call", "setup", "expected"),
     [
-        ("get", {}, [0.25, 0.5, 1]),
-        ("scan", {}, [0.75, 1.5, 3]),
-        ("get", {"latency": 0.2}, [0.6, 1.2]),
-        ("put", {}, [60]),
+        ("get", {}, [60, 60, 60, 60]),
+        ("put", {}, [60, 60, 60, 60]),
         ("put", {"deadline": 4}, [4]),
         ("add", {}, [60]),
         ("describe", {"deadline": 30}, [30]),
-        ("get", {"max_attempts": 1}, [10]),
-        ("get", {"max_attempts": 2}, [0.25, 9.75]),
+        ("get", {"max_attempts": 1}, [60]),
         ("get", {"attempt_timeout": "2s"}, [2, 2, 2]),
-        ("put", {"attempt_timeout": "4s"}, [4, 4, 4]),
+        ("put", {"attempt_timeout": "4s", "deadline": 10}, [4, 4, 2]),
         ("get", {"attempt_timeout": "off"}, [60]),
         ("get", {"attempt_timeout": "off", "deadline": 3}, [3]),
-        ("get", {"config": Config(read_timeout=0.4)}, [0.25, 0.4, 0.4]),
+        ("get", {"config": Config(read_timeout=0.4)}, [0.4, 0.4, 0.4]),
         ("put", {"config": Config(read_timeout=1), "attempt_timeout": "2s"}, [1, 1]),
         ("put", {"deadline": "unlimited"}, [60, 60]),
     ],
@@ -71,21 +70,35 @@ def test_how_long_hung_attempts_last(db, time, call, setup, expected):
     assert timeouts(db, time, warm(db, **setup), call, len(expected)) == expected
 
 
-def test_a_first_read_gets_a_second(db, time):
-    client = db.client()
-    register(client)
-    assert timeouts(db, time, client, "get") == [1]
+@pytest.mark.parametrize(("mode", "attempts"), [("standard", 4), ("legacy", 10)])
+def test_a_service_that_never_answers_gets_the_attempts_that_stock_would_make(db, time, mode, attempts):
+    assert timeouts(db, time, warm(db, config=Config(retries={"mode": mode})), "get", 100) == [60] * attempts
 
 
-def test_latency_is_learned_by_operation_and_fades(db, time):
-    client = warm(db)
-    db.delay(0.7)
-    CALLS["scan"](client)
-    assert timeouts(db, time, client, "get") == [0.25]
-    assert timeouts(db, time, client, "scan") == [2.12]
-    for _ in range(110):
-        CALLS["scan"](client)
-    assert timeouts(db, time, client, "scan") == [0.75]
+def test_time_that_the_process_lost_does_not_count_against_the_default_deadline(db, time, monkeypatch):
+    client, sleep = warm(db, base_delay=0.05), time.sleep
+    monkeypatch.setattr("dynamo_retry.clock.sleep", lambda seconds: sleep(seconds + 30))  # frozen during each wait
+    db.latency = 0
+    db.throttle(times=8)
+    assert CALLS["get"](client)["ResponseMetadata"]["RetryAttempts"] == 8
+
+
+@pytest.mark.parametrize("fault", ["throttle", "fail"])
+def test_a_legacy_client_outlasts_what_its_ten_attempts_would(db, time, fault):
+    client = warm(db, config=Config(retries={"mode": "legacy"}), base_delay=0.05)
+    getattr(db, fault)(times=None)
+    seconds, _ = time.together(lambda: time.timed(CALLS["get"], client), lambda: time.sleep(25) or db.heal())
+    assert 25 < seconds < 28
+
+
+@pytest.mark.parametrize(("settings", "limit"), [({}, None), ({"deadline": "1s"}, None), ({"max_attempts": 3}, "3")])
+def test_the_request_header_stays_truthful(db, settings, limit):
+    client, sent = warm(db, **settings), datetime.now(timezone.utc)
+    db.fail(headers={"Date": format_datetime(sent, usegmt=True)})
+    CALLS["get"](client)
+    header = dict(part.split("=") for part in db.requests[-1].headers["amz-sdk-request"].split("; "))
+    assert (header["attempt"], header.get("max")) == ("2", limit)
+    assert header.get("ttl", "9") > sent.strftime("%Y%m%dT%H%M%SZ")
 
 
 @pytest.mark.parametrize("call", CALLS)
@@ -96,39 +109,20 @@ def test_a_service_that_never_answers_holds_no_call_past_its_block(db, time, cal
         assert limit / 2 <= sum(timeouts(db, time, client, call, hangs=100)) <= limit + 0.02
 
 
-@pytest.mark.parametrize("latency", [0.3, 1, 3, 6])
+@pytest.mark.parametrize("latency", [0.3, 3, 7, 12])
 @pytest.mark.parametrize("threads", [1, 8])
 def test_a_service_that_turns_slow_still_serves_every_read(db, time, latency, threads):
     client = warm(db)
     db.latency = latency
     seconds = time.spread(lambda _: CALLS["get"](client), 3 * threads, threads=threads)
-    assert sorted(seconds)[: 2 * threads] == pytest.approx([latency] * 2 * threads)  # only the first calls pay
+    assert seconds == pytest.approx([latency] * 3 * threads)
 
 
 def test_a_service_that_turns_slow_puts_no_write_in_doubt(db, time):
     client = warm(db)
-    for db.latency in 1, 4, 8:
+    for db.latency in 1, 8, 30:
         CALLS["add"](client)
     assert db.items("orders")[0]["n"] == 4
-
-
-def test_a_run_of_timeouts_lengthens_every_calls_timeout_at_once(db, time):
-    client = warm(db)
-    db.latency = 0.9
-    *_, late = time.arrivals(lambda _: time.timed(CALLS["get"], client), 6, every=0.1)
-    assert late == pytest.approx(0.9)
-
-
-def test_hangs_among_answers_do_not(db, time):
-    client = warm(db)
-    assert [timeouts(db, time, client, "get") for _ in range(5)] == [[0.25]] * 5
-
-
-def test_a_read_outlasts_a_short_cut(db, time):
-    client = warm(db)
-    db.hang(times=None)
-    seconds, _ = time.together(lambda: time.timed(CALLS["get"], client), lambda: time.sleep(2.5) or db.heal())
-    assert 2.5 < seconds < 5
 
 
 @pytest.mark.parametrize("warm", [0, 50])

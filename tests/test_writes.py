@@ -202,7 +202,7 @@ def test_a_repeatable_write_that_gives_up_raises_the_connection_error(db, table)
 
 def test_a_table_that_was_just_created_does_not_already_exist(db, table):
     db.lose_reply()
-    with pytest.raises(OutcomeUnknown, match="describe the resource"):
+    with pytest.raises(OutcomeUnknown, match="Describe the resource"):
         table.meta.client.create_table(
             TableName="new",
             KeySchema=[{"AttributeName": "pk", "KeyType": "HASH"}],
@@ -220,7 +220,8 @@ def test_outcome_unknown_escapes_existing_loops_and_says_what_to_do(db, table):
     error = caught.value
     assert isinstance(error, ClientError)
     assert not isinstance(error, (errors.InternalServerError, errors.ConditionalCheckFailedException))
-    assert (error.response["Error"]["Code"], error.operation_name, error.item) == ("OutcomeUnknown", "UpdateItem", None)
+    assert (error.response["Error"]["Code"], error.operation_name) == ("OutcomeUnknown", "UpdateItem")
+    assert error.item == BEFORE | {"n": 2, "version": 2}  # the resend asked for it
     assert error.response["ResponseMetadata"]["HTTPStatusCode"] < 500
     assert isinstance(error.__cause__, errors.InternalServerError)
     assert not is_retryable(error)
@@ -359,7 +360,7 @@ def test_what_a_transaction_cannot_express_is_treated_as_under_raise_with_one_wa
 
 def test_the_analysis_runs_only_after_an_ambiguous_attempt(db, table, monkeypatch):
     analysed, analyse = [], writes._analyse
-    monkeypatch.setattr(writes, "_analyse", lambda *args: analysed.append(args[0]) or analyse(*args))
+    monkeypatch.setattr(writes, "_analyse", lambda *args: analysed.append(args[0].name) or analyse(*args))
     db.throttle()
     send(table, ADD)
     db.reset(times=2)

@@ -15,6 +15,7 @@ class Timeline:
         self.now, self.wake_ups = 1000.0, 0
         self._sleepers, self._order = [], itertools.count()
         monkeypatch.setattr(clock, "now", lambda: self.now)
+        monkeypatch.setattr(clock, "wall", lambda: self.now)
         monkeypatch.setattr(clock, "sleep", self.sleep)
 
     def sleep(self, seconds):

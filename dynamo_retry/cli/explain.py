@@ -10,7 +10,8 @@ from functools import cache
 from typing import NamedTuple
 
 from dynamo_retry.cli.mistake import Mistake
-from dynamo_retry.diagnosis import ADVICE, UNKNOWN_ADVICE
+from dynamo_retry.diagnosis import ADVICE
+from dynamo_retry.policy.advice import READ_FIRST, TRANSACT
 from dynamo_retry.policy.classification import (
     CANCELLED,
     CODES,
@@ -26,6 +27,8 @@ SUMMARY = "explain an error code or a throttling reason"
 
 
 class Entry(NamedTuple):
+    """What is printed for one name."""
+
     kind: str
     treatment: str
     metric: str
@@ -35,7 +38,10 @@ class Entry(NamedTuple):
 _NO_METRIC = "none"
 _METRICS = {
     Kind.THROTTLE: "ThrottledRequests, ReadThrottleEvents, WriteThrottleEvents",
-    Kind.TRANSIENT: "SystemErrors",
+    # SystemErrors counts only the status 500, and UserErrors only 400.
+    Kind.TRANSIENT: _NO_METRIC,
+    **dict.fromkeys(("InternalServerError", "InternalFailure", "500"), "SystemErrors"),
+    "ReplicatedWriteConflictException": _NO_METRIC,
     "ConditionalCheckFailedException": "ConditionalCheckFailedRequests",
     "TransactionConflictException": "TransactionConflict",
 }
@@ -44,6 +50,7 @@ _REMEDIES = {
     "that, such as TableWriteProvisionedThroughputExceeded.",
     "AccessDeniedException": "Allow the action that the message names, on the table or index, in the caller's policy.",
     "ConditionalCheckFailedException": "The item is not as the condition expects. Read it, and decide again.",
+    "ContinuousBackupsUnavailableException": "Backups are still being set up, as on a new table. Wait for that.",
     "ItemCollectionSizeLimitExceededException": "One partition key has 10 GB of items and local index entries. "
     "Remove some, or spread them over more partition keys.",
     "ResourceInUseException": "The table exists already, or is being changed. Wait until it is active.",
@@ -68,7 +75,7 @@ _SPECIAL = {
         "Check this machine's clock and the secret key.",
     ),
     "OutcomeUnknown": Entry(
-        "raised by dynamo_retry", "The write may or may not have been applied.", _NO_METRIC, UNKNOWN_ADVICE
+        "raised by dynamo_retry", "The write may or may not have been applied.", _NO_METRIC, f"{READ_FIRST} {TRANSACT}"
     ),
     "BatchIncomplete": Entry(
         "raised by dynamo_retry",

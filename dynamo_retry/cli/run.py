@@ -9,13 +9,11 @@ import sys
 import tempfile
 from pathlib import Path
 
-from dynamo_retry.cli import process
+from dynamo_retry.cli import ledger, process, status
 from dynamo_retry.cli.mistake import Mistake
 from dynamo_retry.cli.settings import checked_environment
-from dynamo_retry.telemetry import ledger
+from dynamo_retry.settings import PREFIX
 from dynamo_retry.telemetry.report import report
-from dynamo_retry.telemetry.stats import merged
-from dynamo_retry.telemetry.stream import RUN_DIRECTORY
 
 SUMMARY = "run an unchanged program with the plugin, and report on it"
 
@@ -23,7 +21,9 @@ _STARTUP = Path(__file__).with_name("startup")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s [-h] -- PROGRAM [ARGUMENT ...]"
+    parser.usage = "%(prog)s [-h] [--observe] -- PROGRAM [ARGUMENT ...]"
+    text = "leave every call to stock boto3, and report what the plugin would have changed"
+    parser.add_argument("--observe", action="store_true", help=text)
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="PROGRAM", help="Python, or whatever starts it")
     parser.epilog = "example:\n  DYNAMO_RETRY_LIMITS=orders:write=200 dynamo-retry run -- python load.py"
 
@@ -32,17 +32,20 @@ def execute(args: argparse.Namespace) -> int:
     command = args.command[1:] if args.command[:1] == ["--"] else args.command
     if not (command and command[0]):
         raise Mistake("name a program to run, as in: dynamo-retry run -- python app.py")
-    checked_environment()
-    path = os.pathsep.join(filter(None, (str(_STARTUP), os.environ.get("PYTHONPATH"))))
+    observing = checked_environment().get("enabled") == "observe" or args.observe
+    environ = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, (str(_STARTUP), os.environ.get("PYTHONPATH"))))}
+    if observing:
+        environ[f"{PREFIX}ENABLED"] = "observe"
     with tempfile.TemporaryDirectory(prefix="dynamo-retry-", ignore_cleanup_errors=True) as directory:
         try:
-            status = process.run(command, {**os.environ, "PYTHONPATH": path, RUN_DIRECTORY: directory})
+            with status.showing(lambda: ledger.read(directory)):
+                ending = process.run(command, environ | {ledger.DIRECTORY: directory})
         except OSError as error:
             hint = f"; try: dynamo-retry run -- python {command[0]}" if command[0].endswith(".py") else ""
             message = f"cannot run {command[0]!r}: {error.strerror}{hint}"
             raise Mistake(message, 127 if isinstance(error, FileNotFoundError) else 126) from None  # as a shell does
-        stats = merged(ledger.read(directory))
+        stats = ledger.read(directory)
     if sys.stderr:
         with contextlib.suppress(OSError):  # a closed stderr must not change the status
-            os.write(2, report(stats).encode(errors="backslashreplace") + b"\n")
-    return process.end_like(status)
+            os.write(2, report(stats, observing=observing).encode(errors="backslashreplace") + b"\n")
+    return process.end_like(ending)

@@ -1,13 +1,14 @@
-"""Show the value of each setting, and whether it is the default or comes from
-the environment. A keyword passed to register() beats both."""
+"""Show the value of each setting, and whether it is the default, or comes from
+the profile or the environment; then the settings of single tables. A keyword
+passed to register() beats all of these, except that ENABLED can switch off."""
 
 import argparse
 import math
-from typing import Any
+from collections.abc import Iterator, Mapping
 
-from dynamo_retry.settings import PREFIX, RULES, Settings, from_environment
+from dynamo_retry.settings import PREFIX, PROFILES, RULES, Layer, for_call, from_environment, with_profile
 from dynamo_retry.telemetry.report import table
-from dynamo_retry.telemetry.stream import exporter
+from dynamo_retry.telemetry.stream import check_exporters
 
 SUMMARY = "show each setting and where its value came from"
 
@@ -18,25 +19,48 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> int:
     found = checked_environment()
-    settings = Settings(**found)
+    settings = with_profile(found)
     rows = [
-        (PREFIX + name.upper(), _as_typed(getattr(settings, name)), "environment" if name in found else "default")
+        (PREFIX + name.upper(), _as_typed(getattr(settings, name)), _source(name, found))
         for name in RULES
         if name != "wait"  # only code can set it
     ]
-    print(table(("setting", "value", "from"), rows, labels=3))
+    print(table(("setting", "value", "from"), rows, labels=3, most=len(rows)))
+    if by_table := list(_by_table(found)):
+        print("\n" + table(("table", "setting", "value", "from"), by_table, labels=4, most=len(by_table)))
     return 0
 
 
-def checked_environment() -> dict[str, Any]:
+def checked_environment() -> Layer:
     """Raises what `register()` would."""
     found = from_environment()
-    for name in Settings(**found).metrics:
-        exporter(name)
+    check_exporters(with_profile(found))
     return found
 
 
+def _by_table(found: Layer) -> Iterator[tuple[str, ...]]:
+    """What each table sets, and what else its own profile changes."""
+    general = with_profile(found)
+    for name, own in general.tables.items():
+        given = for_call(found, name, {})
+        settings = with_profile(given)
+        for setting in RULES:
+            if setting in own or getattr(settings, setting) != getattr(general, setting):
+                source = f"{PREFIX}TABLES" if setting in own else _source(setting, given)
+                yield name, setting, _as_typed(getattr(settings, setting)), source
+
+
+def _source(name: str, given: Layer) -> str:
+    profile = given.get("profile", "default")
+    return "environment" if name in given else f"profile {profile}" if name in PROFILES[profile] else "default"
+
+
 def _as_typed(value: object) -> str:
+    if isinstance(value, Mapping):
+        parts = (f"{name}:{key}={_as_typed(each)}" for name, layer in value.items() for key, each in layer.items())
+        return ",".join(parts) or "none"
+    if isinstance(value, str):
+        return value
     if isinstance(value, tuple):
         return ",".join(map(str, value)) or "none"
     if not isinstance(value, float):  # every float is a duration, or no limit

@@ -1,1 +1,1 @@
-"""One call from start to end: applies `policy` and `flow`, and feeds `telemetry`. It yields waits and never sleeps."""
+"""One call from start to end, with no I/O. `life.py` is the place to start."""

@@ -1,1 +1,1 @@
-"""What is learned from traffic. Given the time, these return waits; they never sleep."""
+"""What is learned from traffic, and who has to wait because of it. `door.py` is the only way in."""

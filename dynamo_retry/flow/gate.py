@@ -1,49 +1,73 @@
-"""While an endpoint fails nearly every attempt, lets only a few probes through, and afterwards resumes on a ramp."""
+"""While a table or a host fails nearly every attempt, lets only a few probes through, and then resumes on a ramp."""
 
-from dynamo_retry.flow.line import Line
+import math
 
-_FAILURES, _CALLS = 10, 2  # in a row; one call's own retries are no outage
+from dynamo_retry.flow.messages import Outage
+from dynamo_retry.flow.queue import Queue
+
+_FAILURES, _CALLS = 10, 2  # in a row, and from so many calls: one call's own retries are no outage
 _QUIET_SECONDS = 30.0  # failures further apart than this are not one outage
 _PROBES = 4.0  # a second
 _RAMP_START, _RAMP_STEP = 50.0, 10.0  # calls a second: at first, and more for each that is answered
+# A write that a lost reply would leave in doubt is a probe only if there has been no other for half the outage's age.
+_SHORTEST_RISKY_INTERVAL, _LONGEST_RISKY_INTERVAL = 1.0, 4.0
 
 
 class Gate:
-    def __init__(self) -> None:
-        self.line: Line | None = None  # only during an outage and its ramp
-        self.down = False
-        self.failures = 0
-        self.since = 0.0
-        self._last_failure = 0.0
-        self._calls: set[int] = set()
+    """The failures in a row of one table, or with no table of the host."""
 
-    def failed(self, call: int, now: float) -> bool:
-        """True if this starts an outage."""
+    def __init__(self, table: str | None) -> None:
+        self.table, self.code = table, ""
+        self.queue: Queue | None = None  # only during an outage and its ramp
+        self.down = False
+        self.since = 0.0  # the first failure in a row
+        self._failures, self._calls = 0, set[int]()
+        self._began = self._failed_at = self._risked_at = -math.inf
+        self._announced: Outage | None = None  # an outage whose end nobody has seen
+
+    @property
+    def is_idle(self) -> bool:
+        return not (self._failures or self.queue or self._announced)
+
+    def failed(self, call: int, code: str, now: float) -> Outage | None:
         self.forget_if_quiet(now)
-        if not self.failures:
+        if not self._failures:
             self.since = now
             self._calls.clear()
-        self.failures += 1
-        self._last_failure = now
+        self._failures += 1
+        self.code, self._failed_at = code, now
         if len(self._calls) < _CALLS:
             self._calls.add(call)
-        if self.down or self.failures < _FAILURES or len(self._calls) < _CALLS:
-            return False
+        if self.down or self._failures < _FAILURES or len(self._calls) < _CALLS:
+            return None
         self.down = True
-        self.line = self.line or Line(_PROBES, now)
-        self.line.set_rate(_PROBES, now)
-        self.line.empty(now)
-        return True
+        self.queue = self.queue or Queue(_PROBES, now)
+        self.queue.set_rate(_PROBES, now)
+        self.queue.empty(now)
+        if self._announced:
+            return None
+        self._announced = Outage(True, now - self.since, self.table, code)
+        self._began = self.since
+        return self._announced
 
-    def answered(self, now: float) -> bool:
-        """True if this ends an outage."""
-        was_down, self.down, self.failures = self.down, False, 0
-        if self.line and self.line.waiters:
-            self.line.set_rate(_RAMP_START if was_down else self.line.rate + _RAMP_STEP, now)
+    def answered(self, now: float) -> Outage | None:
+        if self.queue and self.queue.waiters:
+            self.queue.set_rate(_RAMP_START if self.down else self.queue.rate + _RAMP_STEP, now)
         else:
-            self.line = None
-        return was_down
+            self.queue = None
+        self.down, self._failures = False, 0
+        announced, self._announced = self._announced, None
+        return announced and announced._replace(started=False, seconds=now - self._began)
+
+    def risky_wait(self, now: float) -> float:
+        """Seconds until a risky write may be a probe. At zero it is taken to be one."""
+        interval = min(max((now - self.since) / 2, _SHORTEST_RISKY_INTERVAL), _LONGEST_RISKY_INTERVAL)
+        if (wait := max(self._failed_at, self._risked_at) + interval - now) > 0:
+            return wait
+        self._risked_at = now
+        return 0.0
 
     def forget_if_quiet(self, now: float) -> None:
-        if self.failures and now - self._last_failure > _QUIET_SECONDS:
-            self.answered(now)
+        """With no news for so long, the outage has probably ended."""
+        if self._failures and now - self._failed_at > _QUIET_SECONDS:
+            self.down, self._failures, self.queue = False, 0, None

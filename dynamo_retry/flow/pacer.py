@@ -1,80 +1,54 @@
-"""The pace of one scope: a fixed ceiling, or a rate learned from its throttles."""
+"""The pace of one scope: a queue, and the controller that sets its rate."""
 
 import math
-from typing import NamedTuple
 
-from dynamo_retry.flow.demand import Scope
-from dynamo_retry.flow.line import Line
-from dynamo_retry.flow.share import Share
+from dynamo_retry.flow.controller import Controller, Sample
+from dynamo_retry.flow.messages import Pace
+from dynamo_retry.flow.queue import Queue
 from dynamo_retry.policy.classification import CANCELLED, THROUGHPUT_EXCEEDED, Failure
-
-_STARVING_SECONDS, _STARVING_CALLERS = 2.0, 6  # a few large requests make a long queue too
-_DEEP_CUT = 0.1  # probing alone loses only the last entry or two of a batch
-
-
-class Load(NamedTuple):
-    units: float = 0.0
-    items: int = 0
+from dynamo_retry.policy.entries import Scope
 
 
 class Pacer:
-    """By itself, it keeps the rate that its line was given."""
+    """Keeps the queue's rate at the controller's."""
 
-    cause: Failure | None = None  # the last throttle, which a shed call is given
-    accepted_at = shed_at = -math.inf
+    def __init__(self, scope: Scope, controller: Controller, now: float, balance: float = 0.0) -> None:
+        self.scope, self._controller = scope, controller
+        self.queue = Queue(controller.rate, now, balance)
+        self.cause: Failure | None = None  # the last throttle, which a shed call is given
+        self.needed_at = now  # when it last saw a throttle or kept a call waiting
+        self.has_paced = controller.rate < math.inf  # a throttle or two never get that far
+        self._paused_until = -math.inf
 
-    def __init__(self, scope: Scope, line: Line, now: float) -> None:
-        self.scope, self.line, self.needed_at = scope, line, now
+    def is_pacing(self, now: float) -> bool:
+        return self._controller.rate < math.inf or now < self._paused_until
 
-    @property
-    def is_sure(self) -> bool:
-        """Whether a predicted wait is good enough to shed a call on."""
-        return True
+    def pace(self) -> Pace:
+        return Pace(str(self.scope), self._controller.rate, self.queue.waiters, learned=self.cause is not None)
 
+    def accepted(self, sample: Sample, now: float) -> None:
+        if sample.waited:
+            self.needed_at = now
+        self.queue.charge(-self._controller.accepted(sample, now), now)
+        self.queue.set_rate(self._controller.rate, now)
 
-class LearningPacer(Pacer):
-    def __init__(self, scope: Scope, share: Share, now: float) -> None:
-        super().__init__(scope, Line(1.0, now), now)
-        self._share, self._cut_at = share, 0.0
-
-    @property
-    def is_sure(self) -> bool:
-        return self._share.is_sure
-
-    @property
-    def is_pacing(self) -> bool:
-        return self._share.rate < math.inf
-
-    def accepted(self, load: Load, sent_at: float, paced: bool, now: float) -> None:
-        self.accepted_at = now
-        self._share.accepted(*load, sent_at, paced)
-        self._follow_share(now)
-
-    def refused(self, load: Load, taken: Load, failure: Failure, sent_at: float, paced: bool, now: float) -> None:
-        """`taken` is the part of the same request that was accepted."""
+    def refused(self, sample: Sample, failure: Failure, now: float) -> None:
         code = THROUGHPUT_EXCEEDED if failure.code == CANCELLED else failure.code
         reasons = failure.reasons or (self.cause.reasons if self.cause else ())
         self.cause, self.needed_at = Failure(failure.kind, code, reasons=reasons), now
-        if not (paced and self._found_bucket_full(load.units, taken.units)):
-            crowded = self.line.backlog > _STARVING_SECONDS and self.line.waiters >= _STARVING_CALLERS
-            self._share.refused(*load, sent_at, now, crowded=crowded, shedding=now - self.shed_at < 1)
-        self._follow_share(now)
-        self.line.empty(now)
+        pause = self._controller.refused(sample, now)
+        self.queue.set_rate(self._controller.rate, now)
+        self.has_paced |= self._controller.rate < math.inf
+        if pause is None and sample.live and self.queue.has_bulk_waiting:
+            pause = 0.0  # or the next page would overdraw the service's bucket again before the live calls get through
+        if pause is not None:
+            self._paused_until = now + pause
+            self.queue.empty(self._paused_until)
 
-    def _found_bucket_full(self, refused: float, taken: float) -> bool:
-        """A batch that is larger than the service's bucket is cut however long it waits, and that is not our rate."""
-        line = self.line
-        if line.depth == math.inf:
-            # Most of it was refused, or twice running a good part was, and at the very same point.
-            if 0 < taken < refused or (0 < taken == self._cut_at and refused > _DEEP_CUT * taken):
-                line.depth = taken
-            self._cut_at = taken
-            return line.depth < math.inf
-        depth = line.depth
-        # In a search we come too early on purpose, so getting less says nothing about the bucket.
-        if taken > depth * 1.1 or (taken < depth / 2 and not self._share.is_searching):
-            line.depth = math.inf
-        return taken >= depth
+    def overflowed(self, now: float) -> None:
+        self._controller.overflowed(now)
+        self.queue.set_rate(self._controller.rate, now)
 
-    def _follow_share(self, now: float) -> None:
-        self.line.set_rate(min(self._share.rate, 1e9), now)
+    def replace_controller(self, controller: Controller, now: float) -> None:
+        self._controller = controller
+        self.queue.set_rate(controller.rate, now)

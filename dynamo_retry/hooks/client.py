@@ -6,48 +6,46 @@ call began. So registering and unregistering never changes the rules under a cal
 
 import math
 import weakref
-from collections.abc import Callable, Hashable
-from contextlib import closing
+from collections.abc import Callable
 from functools import partial
 from types import SimpleNamespace
-from typing import Any, Protocol
-
-from botocore.awsrequest import AWSResponse
+from typing import Any
 
 from dynamo_retry import blocks, clock
-from dynamo_retry.engine import decisions, ending, turns
-from dynamo_retry.engine.call import ClientLimits
-from dynamo_retry.engine.ending import Ending
-from dynamo_retry.engine.state import Endpoint, State
-from dynamo_retry.hooks import internals, powertools, replies, results, sockets
-from dynamo_retry.hooks.exchange import Exchange, current
-from dynamo_retry.policy import batches, transact
-from dynamo_retry.policy.backoff import AttemptLimit, Stop, inherited_limit
-from dynamo_retry.policy.classification import Failure, classify_exception
-from dynamo_retry.settings import Settings
+from dynamo_retry.engine.ending import FINISHED, Form
+from dynamo_retry.engine.governor import Governor
+from dynamo_retry.engine.observer import Observer
+from dynamo_retry.engine.steps import Halt
+from dynamo_retry.flow.messages import Describe, Wait
+from dynamo_retry.hooks import internals, powertools, replies, results, sockets, wire
+from dynamo_retry.hooks.driver import Driver, as_bytes
+from dynamo_retry.policy import operations
+from dynamo_retry.policy.backoff import Stop
+from dynamo_retry.policy.classification import Kind, classify_exception
+from dynamo_retry.policy.request import Request
+from dynamo_retry.policy.rules import ClientConfig
 
-_PARAMS, _CALL, _OUTER = "dynamo_retry.params", "dynamo_retry.call", "dynamo_retry.outer"
+# Keys in botocore's context for a call.
+_PARAMS, _DRIVER, _OBSERVER, _OUTER = (f"dynamo_retry.{name}" for name in ("params", "driver", "observer", "outer"))
 
-
-class Governor(Protocol):
-    _settings: Settings
-    _state: State
+Then = Callable[[Driver, Any], Any]
 
 
 class ClientHooks:
+    """Turns botocore's events into the steps of a call's life, and sleeps where that says to wait."""
+
     asynchronous = False
 
-    def __init__(self, client: Any, governor: Callable[[], Governor | None]) -> None:
-        self._client, self._governor = weakref.ref(client), governor  # weak, so a dropped client closes at once
-        config = client.meta.config
-        attempts = config.retries.get("total_max_attempts")
-        self._limits = ClientLimits(
-            inherited_limit(attempts, config.retries["mode"] == "legacy") if attempts else AttemptLimit(),
+    def __init__(self, client: Any, governor: Callable[[Request], Governor | None]) -> None:
+        self._client: Callable[[], Any] = weakref.ref(client)  # weak, so a dropped client closes at once
+        self._governor, config = governor, client.meta.config
+        self._config = ClientConfig(
+            config.retries.get("total_max_attempts"),
+            config.retries["mode"] == "legacy",
             config.read_timeout or math.inf,
             config.connect_timeout or math.inf,
         )
-        self._identity: Hashable = client.meta.endpoint_url, client.meta.region_name, internals.account_of(client)
-        self._known: tuple[State, Endpoint] | None = None
+        self._account = client.meta.region_name, internals.account_of(client)
 
     def install(self, client: Any, events: Any) -> None:
         service = client.meta.service_model.service_id.hyphenize()
@@ -65,184 +63,189 @@ class ClientHooks:
         self._stock_pace = internals.take_handler(events, "before-send", "on_sending_request")
         if self._stock_pace:
             events.register("before-send", self.before_adaptive_send)
-        internals.wrap_requests(client, batches.OPERATIONS, self._send_batch)
+        internals.wrap_method(internals.endpoint(client), "make_request", self._make_request)
         self._install_transport(client)
 
     def keep_params(self, params: dict[str, Any], context: dict[str, Any], **_: Any) -> None:
         context[_PARAMS] = params  # so that the body need not be parsed
 
     def before_call(self, model: Any, params: dict[str, Any], context: dict[str, Any], **_: Any) -> Any:
-        context[_OUTER] = current.get()
-        call = self._begin(model.name, params, context)
-        current.set(call)
-        if call is None:
-            if self._stock_announce:
-                context.setdefault("retries", {})
-                self._stock_announce(request=SimpleNamespace(context=context))
-            return None
-        context[_CALL] = call
-        context["retries"] = {"invocation-id": next(call.state.call_ids)}  # or botocore asks the kernel for one
-        if call.settings.unsafe_writes == "transact" and call.operation in transact.ACTIONS:
-            call.send_as_transaction()
-            if call.as_transaction:
-                headers = params["headers"]
-                headers["X-Amz-Target"] = headers["X-Amz-Target"].replace(call.operation, "TransactWriteItems")
-        if turns.may_wait(call):
-            powertools.exempt(call)
-            return self._wait(turns.take_turn(call), partial(self._after_first_turn, call, params))
-        return self._send(call, params, call.started)
+        context[_OUTER] = wire.current.get()
+        request = None
+        if (own_params := context.pop(_PARAMS, None)) is not None:
+            request = Request(operations.named(model.name), as_bytes(params["body"]), own_params)
+        if request and (governor := self._governor(request)):
+            config, block = self._config, blocks.current.get()
+            if context.get("read_timeout"):  # from the caller's own handler
+                config = config._replace(read_timeout=context["read_timeout"])
+            rules = governor.rules(request, config, block)
+            if rules.settings.enabled is True:
+                end = math.inf if block is None or powertools.is_closing_a_record(request) else block.end
+                driver = context[_DRIVER] = Driver(params, model)
+                step = driver.start(request, rules, (params["url"], self._account), governor.state, end)
+                return self._follow(driver, step, self._send_or_raise, None) if driver.life else None
+            if rules.settings.enabled:
+                context[_OBSERVER] = Observer(request, rules.settings, governor.state.stream)
+        wire.current.set(None)
+        if self._stock_announce:
+            context.setdefault("retries", {})
+            self._stock_announce(request=SimpleNamespace(context=context))
+        return None
 
     def before_parse(self, operation_model: Any, response_dict: dict[str, Any], **_: Any) -> None:
-        call = current.get()
-        if call is not None and call.owner is self:
-            replies.inspect_body(call, response_dict, operation_model.output_shape is not None)
+        if sent := wire.current.get():
+            sent.inspect(response_dict, operation_model.output_shape is not None)
 
     def needs_retry(
         self, response: Any, operation: Any, caught_exception: Any, request_dict: dict[str, Any], **more: Any
     ) -> Any:
         """Returns 0 to retry, after waiting here, and None to stop. Never False: older botocore retries on that."""
-        call: Exchange | None = request_dict["context"].get(_CALL)
-        if call is None:
+        driver: Driver | None = request_dict["context"].get(_DRIVER)
+        if driver is None:
+            if observer := request_dict["context"].get(_OBSERVER):
+                self._observe(observer, response, operation, caught_exception)
             more.update(response=response, operation=operation, caught_exception=caught_exception)
             return self._stock_retry and self._stock_retry(request_dict=request_dict, **more)
-        call.replied = call.under_way = False
-        if request_dict["body"] is not call.body:
-            call.adopt(request_dict["body"])
-        failure: Failure | None
-        if response is None:
-            if call.too_late:
-                call.troubled()
-                call.stop, call.too_late = Stop.DEADLINE, False
-                return self._stop(call, response, operation)
-            failure = classify_exception(caught_exception, asynchronous=self.asynchronous, connecting=call.connecting)
-            call.connecting = False
+        sent = driver.wire
+        if response is not None:
+            failure = replies.of_response(sent, response, operation, self._client)
+            if failure is None and driver.ends_on_shortcut(response[1]):
+                return None
+        elif sent.too_late and not driver.ending:
+            return self._advance(driver, Halt(Stop.DEADLINE), self._retry_or_stop, None)
         else:
-            failure = replies.read_failure(call, response, operation, self._client)
-        if failure is None:
-            waits = decisions.after_success(call, response[1], len(call.reply_body))
-        else:
-            powertools.exempt(call)
-            waits = decisions.after_failure(call, failure)
-        if waits is None:
-            return self._stop(call, response, operation) if call.history or call.asked_capacity else None
-        return self._wait(waits, partial(self._after_later_turn, call, request_dict, response, operation))
+            failure = classify_exception(caught_exception, asynchronous=self.asynchronous, connecting=sent.connecting)
+        outcome = driver.outcome(failure, {} if failure else response[1])
+        return self._advance(driver, outcome, self._retry_or_stop, response)
 
     def before_adaptive_send(self, **kwargs: Any) -> Any:
-        call = current.get()
-        if call is not None and call.owner is self and call.settings.pacing:
+        sent = wire.current.get()
+        if sent and sent.attempt.rules.settings.pacing:
             return None
         return self._stock_pace and self._stock_pace(**kwargs)
 
-    def after_call(
-        self, http_response: Any, parsed: dict[str, Any], model: Any, context: dict[str, Any], **_: Any
-    ) -> None:
-        call = _end(context)
-        if call is None:
+    def after_call(self, http_response: Any, parsed: dict[str, Any], context: dict[str, Any], **_: Any) -> None:
+        driver = _end(context, succeeded=http_response.status_code < 300)
+        if driver is None:
             if self._stock_refund:
                 self._stock_refund(context=context, http_response=http_response)
-        elif call.history:
-            if call.under_way and call.history.sent:  # another `needs-retry` handler has overruled us
-                call.stop = Stop.ATTEMPTS
-                self._stop(call, (http_response, parsed), model)
-            if error := results.conclude(call, self._client(), parsed):
-                raise error
+            return
+        overruled = driver.ending is None and driver.life and driver.call.progress.sent  # by another `needs-retry`
+        if overruled:
+            driver.advance(Halt(Stop.ATTEMPTS))
+            results.rewrite(driver, (http_response, parsed))
+        if not driver.count_if_healthy() and (error := results.conclude(driver, self._client(), parsed)):
+            raise error
 
     def after_call_error(self, exception: Exception, context: dict[str, Any], **_: Any) -> None:
-        call: Exchange | None = context.get(_CALL)
-        if call is not None and call.stop is None:  # raised outside the retry loop
-            if call.replied and replies.came_from_the_parser(exception):
-                decisions.abandon(call, replies.unreadable())
-            elif call.history:
-                decisions.abandon(call, exception)
-        _end(context)
-        if call and call.history and not call.concluded:
-            error = results.conclude(call, self._client())
-            if error and error is not exception:
-                raise error
-
-    def _begin(self, operation: str, request_dict: dict[str, Any], context: dict[str, Any]) -> Exchange | None:
-        governor, params = self._governor(), context.get(_PARAMS)
-        if governor is None or params is None:
-            return None
-        settings, state, block_end = governor._settings, governor._state, math.inf
-        if not settings.enabled:
-            return None
-        if block := blocks.current.get():
-            settings, block_end = block.applied_to(settings), block.end
-            if not settings.enabled:
-                return None
-        known = self._known
-        if known is None or known[0] is not state:
-            known = self._known = state, state.endpoint(self._identity)
-        limits = self._limits
-        if context.get("read_timeout"):  # from the caller's own handler
-            limits = limits._replace(read_timeout=context["read_timeout"])
-        call = Exchange(operation, params, request_dict["body"], settings, state, known[1], limits, block_end)
-        call.owner = self
-        if type(call.body) is not bytes:
-            call.adopt(call.body)
-        if block and block_end - call.started < 1:
-            powertools.exempt(call)
-        return call
-
-    def _after_first_turn(self, call: Exchange, request_dict: dict[str, Any]) -> None:
-        if call.stop is None:
-            return self._send(call, request_dict, clock.now())
-        current.set(request_dict["context"][_OUTER])
-        raise results.conclude(call, self._client()) or AssertionError
-
-    def _after_later_turn(self, call: Exchange, request_dict: dict[str, Any], response: Any, model: Any) -> int | None:
-        if call.stop:
-            self._stop(call, response, model)
-            return None
-        self._send(call, request_dict, clock.now())
-        return 0
-
-    def _send(self, call: Exchange, request_dict: dict[str, Any], now: float) -> None:
-        call.begin_attempt(now)
-        call.under_way = True
-        request_dict["body"] = call.body
-        request_dict["context"]["read_timeout"] = call.timeout if call.timeout < math.inf else None
-
-    def _stop(self, call: Exchange, response: Any, model: Any) -> None:
-        how = ending.choose(call)
-        if how not in (Ending.RESULT, Ending.LAST_ERROR):
-            # Raised here and not in `after-call`, so that other handlers get their `after-call-error`.
-            raise results.conclude(call, self._client()) or AssertionError
-        if response is not None and call.batch and how is Ending.RESULT:
-            results.deliver_batch(call, response, model)
-        elif response is not None and call.asked_capacity:
-            response[1].pop("ConsumedCapacity", None)
-
-    def _send_batch(self, send: internals.Handler, model: Any, request_dict: dict[str, Any]) -> Any:
-        """No handler can turn a connection error into a response, yet a batch may have results to return."""
-        try:
-            return send(model, request_dict)
-        except Exception as error:
-            return self._salvage(error, model, request_dict)
-
-    def _salvage(self, error: Exception, model: Any, request_dict: dict[str, Any]) -> Any:
-        call: Exchange | None = request_dict["context"].get(_CALL)
-        if not (call and call.batch and call.stop and ending.choose(call) is Ending.RESULT):
+        driver = _end(context, succeeded=False)
+        if driver is None:
+            return
+        if driver.ending is None:  # a test's own mock has taken the place of `_make_request`
+            driver.advance(self._interruption(driver, exception, may_retry=False))
+        error = None if driver.count_if_healthy() else results.conclude(driver, self._client())
+        if error and error is not exception:
             raise error
-        response: Any = AWSResponse(request_dict["url"], 200, {}, None), {"ResponseMetadata": {"HTTPHeaders": {}}}
-        results.deliver_batch(call, response, model)
-        return response
 
-    def _wait(self, waits: turns.Waits, then: Callable[[], Any]) -> Any:
-        with closing(waits):  # an interrupt gives up the place in the queue
-            for seconds in waits:
-                clock.sleep(seconds)
+    def _observe(self, observer: Observer, response: Any, model: Any, exception: Exception) -> None:
+        if response is None:
+            observer.note(classify_exception(exception, asynchronous=self.asynchronous), {})
+        elif response[0].status_code < 300:
+            observer.note(None, response[1])
+        else:
+            observer.note(
+                replies.of_error_reply(response[1], internals.content(response[0]), model, self._client()), {}
+            )
+
+    def _send_or_raise(self, driver: Driver, _: None) -> None:
+        if driver.ending:
+            self._raise(driver)
+
+    def _raise(self, driver: Driver) -> None:
+        """Ends the call with one of the plugin's own errors, so that later events find nothing of it."""
+        _end(driver.context, succeeded=False)
+        raise results.conclude(driver, self._client()) or AssertionError
+
+    def _retry_or_stop(self, driver: Driver, response: Any) -> int | None:
+        if driver.ending is None:
+            return 0
+        progress = driver.call.progress
+        if driver.ending is not FINISHED or progress.troubled or progress.added:
+            if driver.ending.form not in (Form.RESULT, Form.LAST_ERROR):
+                # Raised here and not in `after-call`, so that other handlers get their `after-call-error`.
+                self._raise(driver)
+            results.rewrite(driver, response)
+        return None
+
+    def _make_request(self, make_request: internals.Handler, model: Any, request_dict: dict[str, Any]) -> Any:
+        """Around botocore's loop, for what no event can do: retry an error that left it, or answer in its place."""
+        while True:
+            try:
+                return make_request(model, request_dict)
+            except Exception as error:
+                if response := self._recover(error, request_dict):
+                    return response
+
+    def _recover(self, error: Exception, request_dict: dict[str, Any]) -> Any:
+        """Returns a response, or None to try again, or raises."""
+        driver: Driver | None = request_dict["context"].get(_DRIVER)
+        if driver is None:
+            raise error
+        if driver.ending:
+            return _respond_or_raise(driver, error)
+        return self._advance(driver, self._interruption(driver, error, may_retry=True), _respond_or_raise, error)
+
+    def _interruption(self, driver: Driver, error: Exception, *, may_retry: bool) -> object:
+        """What to tell a life that was waiting for an outcome when botocore raised."""
+        latest = driver.call.progress.failure if driver.life else None
+        if latest and error is latest.error:  # another `needs-retry` handler has overruled us
+            return Halt(Stop.ATTEMPTS)
+        failure = replies.of_stray_error(driver.wire, error, driver.model)
+        unsent = failure.kind is Kind.UNREACHABLE and not driver.wire.reply  # credentials could not be renewed
+        if may_retry and (unsent or not failure.is_local):
+            return driver.outcome(failure, {})
+        return Halt(Stop.PERMANENT, failure)
+
+    def _advance(self, driver: Driver, answer: object, then: Then, argument: Any) -> Any:
+        return self._follow(driver, driver.advance(answer), then, argument)
+
+    def _follow(self, driver: Driver, step: Wait | Describe | None, then: Then, argument: Any) -> Any:
+        """Takes the call to its next attempt or its ending, and returns `then(driver, argument)`."""
+        return self._perform(driver, step, partial(then, driver, argument)) if step else then(driver, argument)
+
+    def _perform(self, driver: Driver, step: Wait | Describe | None, then: Callable[[], Any]) -> Any:
+        try:
+            while step:
+                if isinstance(step, Wait):
+                    clock.sleep(step.seconds)
+                step = driver.advance(self._describe(step) if isinstance(step, Describe) else None)
+        except BaseException:
+            driver.close()
+            raise
         return then()
+
+    def _describe(self, step: Describe) -> Any:
+        try:
+            return self._client().describe_table(TableName=step.table)
+        except Exception as error:
+            return error
 
     def _install_transport(self, client: Any) -> None:
         sockets.install(client)
 
 
-def _end(context: dict[str, Any]) -> Exchange | None:
+def _respond_or_raise(driver: Driver, error: Exception) -> Any:
+    if driver.ending is None:
+        return None
+    if response := driver.life and results.in_place_of_error(driver):
+        return response
+    raise error
+
+
+def _end(context: dict[str, Any], *, succeeded: bool) -> Driver | None:
     if _OUTER in context:  # not for a Stubber's replies
-        current.set(context.pop(_OUTER))
-    call: Exchange | None = context.pop(_CALL, None)
-    if call is not None and not call.history:
-        call.state.stream.tally.healthy((*call.target, call.operation))
-    return call
+        wire.current.set(context.pop(_OUTER))
+    driver: Driver | None = context.pop(_DRIVER, None)
+    if driver is None and (observer := context.pop(_OBSERVER, None)):
+        observer.end(succeeded)
+    return driver

@@ -1,8 +1,9 @@
 """Every private attribute of botocore and aiobotocore that the library touches. A test looks for each one."""
 
 import copy
+import uuid
 import weakref
-from collections.abc import Callable, Container, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -30,26 +31,46 @@ def is_built(client_or_session: Any) -> bool:
 
 
 def account_of(client: Any) -> Hashable:
-    """The account, or else the access key. Read from the fields, since the properties may fetch new credentials."""
+    """The account, or else the access key. Read from the fields, since the properties may fetch new credentials.
+
+    Credentials that have not been fetched yet show neither, so the answer is kept for the session's other clients.
+    """
     fields = getattr(client._request_signer._credentials, "__dict__", {})
-    return next(filter(None, map(fields.get, ("account_id", "_account_id", "access_key", "_access_key"))), id(fields))
+    known = filter(None, map(fields.get, ("account_id", "_account_id", "access_key", "_access_key")))
+    account: Hashable = fields.setdefault("dynamo_retry_account", next(known, None) or str(uuid.uuid4()))
+    return account
+
+
+def endpoint(client: Any) -> Any:
+    return client._endpoint
 
 
 def http_session(client: Any) -> Any:
     return client._endpoint.http_session
 
 
-def wrap_requests(client: Any, operations: Container[str], wrapper: Handler) -> None:
-    """For these operations, `wrapper(send, model, request_dict)` goes around botocore's whole retry loop."""
-    reference = weakref.ref(client._endpoint)  # no cycle, so that a dropped client closes its sockets at once
+def content(http_response: Any) -> bytes:
+    """The body that has been read. aiobotocore's `content` would have to be awaited."""
+    return getattr(http_response, "_content", None) or b""
 
-    def make_request(model: Any, request_dict: Any) -> Any:
-        endpoint: Any = reference()
-        if model.name in operations:
-            return wrapper(partial(type(endpoint).make_request, endpoint), model, request_dict)
-        return type(endpoint).make_request(endpoint, model, request_dict)
 
-    vars(client._endpoint).setdefault("make_request", make_request)  # a test's own mock stays
+def set_status(http_response: Any, status: int) -> None:
+    http_response.status_code = status
+
+
+def wrap_method(owner: Any, name: str, wrapper: Handler) -> None:
+    """On this one object, `wrapper(method, *arguments)` goes around the method.
+
+    The class's method is looked up on each call, so that what a tracer or a test later puts there still runs. It is
+    bound as Python would bind it, which for a Mock is not at all.
+    """
+    reference, cls = weakref.ref(owner), type(owner)  # no cycle, so that a dropped client closes its sockets at once
+
+    def wrapped(*args: Any, **kwargs: Any) -> Any:
+        method = getattr(cls, name)
+        return wrapper(method.__get__(reference(), cls) if hasattr(method, "__get__") else method, *args, **kwargs)
+
+    vars(owner).setdefault(name, wrapped)  # a test's own mock stays
 
 
 @contextmanager
@@ -80,26 +101,36 @@ def pool_classes(http: Any) -> dict[str, type]:
     return classes
 
 
-def set_response_class(connection: Any, response_class: type) -> None:
-    connection.response_class = connection._original_response_cls = response_class
+def remember_pools(http: Any) -> None:
+    """urllib3 works out a URL's pool anew for each request. Remembering it pays for half of the plugin's CPU."""
+    pools: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
+
+    def connection_from_url(find: Handler, url: str) -> Any:
+        pool = pools.get(url)
+        if pool is None or pool.pool is None:  # the second, once it has been closed
+            pool = pools[url] = find(url)
+        return pool
+
+    wrap_method(http._manager, "connection_from_url", connection_from_url)
 
 
-def skip_context_timeouts(http: Any, when: Callable[[], object]) -> None:
-    """botocore 1.43.68 and later would build a timeout from the context, only for ours to replace it."""
-    if build := getattr(type(http), "_get_request_timeout", None):
-        session = weakref.proxy(http)
-        http._get_request_timeout = lambda request: None if when() else build(session, request)
+def wrap_aiohttp_connect(http: Any, wrapper: Handler) -> None:
+    """`wrapper(connector, connect, *arguments)` goes around the `connect` of each connector that `http` makes."""
+
+    async def get_session(get: Handler, *args: Any) -> Any:
+        session = await get(*args)
+        if "connect" not in vars(connector := session.connector):
+            connector.connect = partial(wrapper, connector, connector.connect)
+        return session
+
+    wrap_method(http, "_get_session", get_session)
 
 
-def idle_aiohttp_connections(session: Any) -> list[Any]:
-    """Nothing public closes only these."""
-    return [protocol for idle in getattr(session.connector, "_conns", {}).values() for protocol, _ in idle]
-
-
-def wrap_aiohttp_sessions(http: Any, wrap: Callable[[Any], Any]) -> None:
-    get_session = http._get_session
-
-    async def get_wrapped(*args: Any) -> Any:
-        return wrap(await get_session(*args))
-
-    http._get_session = get_wrapped
+@contextmanager
+def one_more_connection(connector: Any) -> Iterator[None]:
+    more = 1 if connector._limit else 0  # zero means no limit
+    connector._limit += more
+    try:
+        yield
+    finally:
+        connector._limit -= more

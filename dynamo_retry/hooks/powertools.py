@@ -1,24 +1,22 @@
 """Powertools must be able to close its idempotency record after the deadline, or the handler would run twice."""
 
-import math
 import sys
-import traceback
-from itertools import islice
+from types import FrameType
 
-from dynamo_retry.engine.call import Call
+from dynamo_retry.policy.operations import DELETE_ITEM, UPDATE_ITEM
+from dynamo_retry.policy.request import Request
 
-_OPERATIONS = ("UpdateItem", "DeleteItem")
 _PERSISTENCE = "aws_lambda_powertools.utilities.idempotency.persistence.dynamodb"
+_MOST_FRAMES = 40  # botocore and any instrumentation are between us and Powertools
 
 
-def exempt(call: Call) -> None:
-    """Frees the call from its `deadline()` block if it closes a record.
-
-    It looks like any other call, so the stack has to tell. Ask only when the block could matter: in its last second,
-    before a wait, or after a failure.
-    """
-    if call.block_end == math.inf or call.operation not in _OPERATIONS or _PERSISTENCE not in sys.modules:
-        return
-    if any(frame.f_globals.get("__name__") == _PERSISTENCE for frame, _ in islice(traceback.walk_stack(None), 40)):
-        call.block_end, call.budget = math.inf, call.allowance
-        call.restart_deadline(call.progressed_at)
+def is_closing_a_record(request: Request) -> bool:
+    """Its DeleteItem looks like any other, so the stack has to tell."""
+    if request.operation not in (UPDATE_ITEM, DELETE_ITEM) or _PERSISTENCE not in sys.modules:
+        return False
+    frame: FrameType | None = sys._getframe()
+    for _ in range(_MOST_FRAMES):
+        if frame is None or frame.f_globals.get("__name__") == _PERSISTENCE:
+            return frame is not None
+        frame = frame.f_back
+    return False

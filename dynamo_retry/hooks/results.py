@@ -4,60 +4,81 @@ import json
 from collections.abc import Callable
 from typing import Any
 
+from botocore.awsrequest import AWSResponse
 from botocore.exceptions import ClientError
 from botocore.parsers import create_parser
 
-from dynamo_retry.diagnosis import ATTRIBUTE, METADATA, UNKNOWN_ADVICE
-from dynamo_retry.engine import ending
-from dynamo_retry.engine.ending import Ending
+from dynamo_retry.diagnosis import ATTRIBUTE, METADATA
+from dynamo_retry.engine import records
+from dynamo_retry.engine.ending import FINISHED, Form
 from dynamo_retry.errors import BatchIncomplete, DeadlineExceeded, OutcomeUnknown
+from dynamo_retry.flow.messages import Shed
 from dynamo_retry.hooks import internals
-from dynamo_retry.hooks.exchange import Exchange
+from dynamo_retry.hooks.driver import Driver
+from dynamo_retry.policy import advice, extras
 from dynamo_retry.policy.backoff import Stop
-from dynamo_retry.policy.batches import REMAINDERS, ItemBatch, StatementBatch
+from dynamo_retry.policy.batches import ItemBatch, StatementBatch
 from dynamo_retry.policy.classification import THROUGHPUT_EXCEEDED, Failure, Kind
 from dynamo_retry.policy.names import printable
 from dynamo_retry.policy.reasons import describe_throttle
-from dynamo_retry.policy.transact import ACTIONS
 
-_STOPS = {Stop.QUEUE: "it would have queued for longer than MAX_QUEUE_WAIT", Stop.DEADLINE: "too little time was left"}
-_LOOK_FIRST = "Read the item, or describe the resource, to see whether it was, before you write again."
-
-
-def deliver_batch(call: Exchange, response: Any, model: Any) -> None:
-    """Turn the last reply, whatever it was, into the merged response."""
-    http, parsed = response
-    metadata = parsed["ResponseMetadata"] | {"HTTPStatusCode": 200, "RetryAttempts": call.troubled().sent - 1}
-    parsed.clear()
-    parsed.update(_merged(call, model), ResponseMetadata=metadata)
-    http.status_code = 200
+_WHY_NOT_SENT = {
+    Stop.QUEUE: "it would have queued for longer than MAX_QUEUE_WAIT",
+    Stop.DEADLINE: "too little time was left",
+    Stop.OUTAGE: "a lost reply would leave this write in doubt",
+}
 
 
-def conclude(call: Exchange, client: Any, parsed: dict[str, Any] | None = None) -> Exception | None:
-    """Annotates `parsed`, the last reply if there was one. Returns the error to raise, if botocore's will not do."""
-    how, call.concluded = ending.choose(call), True
-    if how is Ending.RESULT and parsed is None and call.batch:
-        how = Ending.BATCH_INCOMPLETE  # botocore is raising, and its error would hide the work that was done
-    notes = ending.record(call, how)
-    if how is Ending.RESULT:
-        if parsed is not None:
-            parsed.setdefault("ResponseMetadata", {})[METADATA] = notes
+def rewrite(driver: Driver, response: Any) -> None:
+    """Makes the last response, whatever it was, the one that the caller should see."""
+    if response is None:
+        return
+    (http, parsed), progress = response, driver.call.progress
+    if (driver.ending or FINISHED).form is Form.RESULT and (progress.batch or progress.confirmed is not None):
+        metadata = parsed["ResponseMetadata"] | {"HTTPStatusCode": 200}
+        result = _merged(driver) if progress.batch else progress.confirmed
+        parsed.clear()
+        parsed.update(result, ResponseMetadata=metadata)
+        internals.set_status(http, 200)
+    extras.remove_from(parsed, progress.request, progress.added)
+
+
+def in_place_of_error(driver: Driver) -> Any:
+    """A batch may have results to return though its last attempt got no reply. None otherwise."""
+    if not (driver.call.progress.batch and driver.ending and driver.ending.form is Form.RESULT):
         return None
-    error = _BUILDERS[how](call, client)
+    response: Any = AWSResponse(driver.call.destination[0], 200, {}, None), {"ResponseMetadata": {"HTTPHeaders": {}}}
+    rewrite(driver, response)
+    return response
+
+
+def conclude(driver: Driver, client: Any, parsed: dict[str, Any] | None = None) -> Exception | None:
+    """Records the call, and annotates `parsed`, the last reply if there was one.
+
+    Returns the error to raise, if botocore's will not do.
+    """
+    call, ending = driver.call, driver.ending or FINISHED
+    notes = records.of_troubled_call(call, ending)
+    annotations = {METADATA: notes, "RetryAttempts": max(0, call.progress.sent - 1)}
+    if ending.form is Form.RESULT:
+        if parsed is not None and (ending.stop or notes["Sent"] != 1 or notes["Waited"] or notes["Hedges"]):
+            parsed.setdefault("ResponseMetadata", {}).update(annotations)
+        return None
+    error = _BUILDERS[ending.form](driver, client)
     if not isinstance(error, ClientError):
-        setattr(error, ATTRIBUTE, notes)
+        vars(error)[ATTRIBUTE] = notes
         return error
-    response, history = error.response, call.troubled()
-    response["ResponseMetadata"].update({METADATA: notes, "RetryAttempts": max(0, history.sent - 1)})
-    if call.stop is Stop.ATTEMPTS:
+    response = error.response
+    response["ResponseMetadata"].update(annotations)
+    if ending.stop is Stop.ATTEMPTS:
         response["ResponseMetadata"]["MaxAttemptsReached"] = True
-    if notes["Kind"] == Kind.THROTTLE and how is not Ending.OUTCOME_UNKNOWN:
-        description = describe_throttle(history.reasons, notes["Elapsed"])
+    if notes["Kind"] == Kind.THROTTLE and ending.form is not Form.OUTCOME_UNKNOWN:
+        description = describe_throttle(call.progress.reasons, notes["Elapsed"], len(call.progress.request.body))
         response["Error"]["Message"] = f"{response['Error'].get('Message') or ''} {description}".lstrip()
     if response is parsed:
         return None
+    ClientError.__init__(error, response, driver.model.name)  # its text was fixed before the additions
     final: Exception = error
-    final.args = ClientError(response, call.operation).args  # the text was fixed before the additions
     return final
 
 
@@ -69,66 +90,71 @@ def _error_of(failure: Failure | None) -> Exception:
 
 def _response(code: str, message: str, request_id: str | None = None) -> dict[str, Any]:
     """The status is 400, since loops that retry any 5xx must leave these alone."""
-    metadata = {"HTTPStatusCode": 400, "HTTPHeaders": {}} | ({"RequestId": request_id} if request_id else {})
+    metadata: dict[str, Any] = {"HTTPStatusCode": 400, "HTTPHeaders": {}}
+    if request_id:  # PynamoDB reads the header
+        metadata.update(RequestId=request_id, HTTPHeaders={"x-amzn-requestid": request_id})
     return {"Error": {"Code": code, "Message": message}, "ResponseMetadata": metadata}
 
 
-def _not_sent(call: Exchange, client: Any) -> Exception:
-    pacer, why = call.shed_by, _STOPS[call.stop or Stop.DEADLINE]
-    if pacer is None or pacer.cause is None:
-        cause = printable(f"{why} under the limit on {pacer.scope}") if pacer else why
-        return DeadlineExceeded(operation_name=call.operation, cause=cause)
-    response = _response(
-        pacer.cause.code, printable(f"The request was not sent: {pacer.scope} is throttled, and {why}.")
-    )
-    member = "throttlingReasons" if pacer.cause.code == "ThrottlingException" else "ThrottlingReasons"
-    if pacer.cause.reasons:
-        response[member] = [dict(vars(reason)) for reason in pacer.cause.reasons]
-    error: Exception = client.exceptions.from_code(pacer.cause.code)(response, call.operation)
+def _not_sent(driver: Driver, client: Any) -> Exception:
+    shed = (driver.ending and driver.ending.shed) or Shed(Stop.DEADLINE)
+    why, operation = _WHY_NOT_SENT[shed.stop], driver.model.name
+    if shed.cause is None:
+        if shed.place:
+            why = f"{why} under the limit on {shed.place} in LIMITS" if shed.limited else f"{shed.place}, and {why}"
+        return DeadlineExceeded(operation_name=operation, cause=printable(why))
+    response = _response(shed.cause.code, printable(f"The request was not sent: {shed.place} is throttled, and {why}."))
+    member = "throttlingReasons" if shed.cause.code == "ThrottlingException" else "ThrottlingReasons"
+    if shed.cause.reasons:
+        response[member] = [dict(vars(reason)) for reason in shed.cause.reasons]
+    error: Exception = client.exceptions.from_code(shed.cause.code)(response, operation)
     return error
 
 
-def _outcome_unknown(call: Exchange, client: Any) -> Exception:
-    assert call.doubt is not None
-    message = f"The write may or may not have been applied: an attempt ended in {printable(call.doubt.code)}."
-    item = call.failure.response.get("Item") if call.failure else None
+def _outcome_unknown(driver: Driver, client: Any) -> Exception:
+    call, latest = driver.call, driver.call.progress.failure
+    ambiguous = call.progress.ambiguous[-1]
+    item = latest.response.get("Item") if latest else None
     if item is not None:
         item = _in_callers_types({"Item": item}, client, "GetItem")["Item"]
-    advice = UNKNOWN_ADVICE if call.operation in ACTIONS and call.settings.unsafe_writes != "transact" else _LOOK_FIRST
-    response = _response(OutcomeUnknown.__name__, f"{message} {advice}", call.doubt.request_id)
-    error = OutcomeUnknown(response, call.operation, item)
-    error.__cause__ = call.doubt.error
+    message = (
+        f"The write may or may not have been applied: an attempt ended in {printable(ambiguous.code)}. "
+        + advice.for_unknown_outcome(call.asked, call.rules.settings)
+    )
+    request_id = ambiguous.request_id or (latest.request_id if latest else None)
+    error = OutcomeUnknown(_response(OutcomeUnknown.__name__, message, request_id), driver.model.name, item)
+    error.__cause__ = ambiguous.error
     return error
 
 
-def _batch_incomplete(call: Exchange, client: Any) -> Exception:
-    batch = call.batch = call.batch or ItemBatch(call.operation, call.body)
-    failure = call.failure or Failure(Kind.THROTTLE, THROUGHPUT_EXCEEDED)
-    code = failure.code if call.failure or call.shed_by else DeadlineExceeded.__name__
-    model = client.meta.service_model.operation_model(call.operation)
-    partial = _in_callers_types(_merged(call, model), client, call.operation)
-    state = "may not have been" if call.doubt else "were not"
-    member = REMAINDERS.get(call.operation)
+def _batch_incomplete(driver: Driver, client: Any) -> Exception:
+    progress, shed = driver.call.progress, driver.ending and driver.ending.shed
+    batch = progress.batch or ItemBatch(progress.request)
+    failure = progress.failure or Failure(Kind.THROTTLE, THROUGHPUT_EXCEEDED)
+    code = failure.code if progress.failure or (shed and shed.cause) else DeadlineExceeded.__name__
+    partial = _in_callers_types(_merged(driver), client, driver.model.name)
+    extras.remove_from(partial, progress.request, progress.added)
+    state = "may not have been" if progress.ambiguous else "were not"
+    member = progress.request.operation.remainder
     where = ".unprocessed has them" if member else ".partial has each statement's result"
     message = f"{batch.left} of the batch's {batch.total} entries {state} processed; the error's {where}."
     response = _response(code, message, failure.request_id)
-    error = BatchIncomplete(response, call.operation, partial[member] if member else {}, partial)
+    error = BatchIncomplete(response, driver.model.name, partial[member] if member else {}, partial)
     error.__cause__ = failure.error
     return error
 
 
-def _merged(call: Exchange, model: Any) -> dict[str, Any]:
-    assert call.batch is not None
-    if isinstance(call.batch, StatementBatch) and call.doubt:
-        call.batch.mark_unknown(f"The statement may or may not have been applied: {call.doubt.code}")
-    response = call.batch.response()
-    if member := REMAINDERS.get(call.operation):
+def _merged(driver: Driver) -> dict[str, Any]:
+    progress = driver.call.progress
+    batch = progress.batch or ItemBatch(progress.request)
+    if isinstance(batch, StatementBatch) and progress.ambiguous:
+        return batch.response_in_doubt(f"The statement may or may not have been applied: {progress.ambiguous[-1].code}")
+    response = batch.response()
+    if member := progress.request.operation.remainder:
         # Through botocore's parser, since what is left may never have been in a reply, and blobs are still base64.
-        body = json.dumps({member: json.loads(call.batch.body())["RequestItems"]}).encode()
-        reply = create_parser("json").parse({"body": body, "headers": {}, "status_code": 200}, model.output_shape)
-        response[member] = reply[member]
-    if call.asked_capacity:
-        response.pop("ConsumedCapacity", None)
+        body = json.dumps({member: batch.remainder().params["RequestItems"]}).encode()
+        reply = {"body": body, "headers": {}, "status_code": 200}
+        response[member] = create_parser("json").parse(reply, driver.model.output_shape)[member]
     return response
 
 
@@ -138,10 +164,10 @@ def _in_callers_types(parsed: dict[str, Any], client: Any, operation: str) -> di
     return parsed
 
 
-_BUILDERS: dict[Ending, Callable[[Exchange, Any], Exception]] = {
-    Ending.LAST_ERROR: lambda call, _: _error_of(call.failure),
-    Ending.AMBIGUOUS_ERROR: lambda call, _: _error_of(call.doubt),
-    Ending.OUTCOME_UNKNOWN: _outcome_unknown,
-    Ending.BATCH_INCOMPLETE: _batch_incomplete,
-    Ending.NOT_SENT: _not_sent,
+_BUILDERS: dict[Form, Callable[[Driver, Any], Exception]] = {
+    Form.LAST_ERROR: lambda driver, _: _error_of(driver.call.progress.failure),
+    Form.AMBIGUOUS_ERROR: lambda driver, _: _error_of(driver.call.progress.ambiguous[-1]),
+    Form.OUTCOME_UNKNOWN: _outcome_unknown,
+    Form.BATCH_INCOMPLETE: _batch_incomplete,
+    Form.NOT_SENT: _not_sent,
 }

@@ -1,24 +1,27 @@
-"""What botocore's request context cannot ask of a synchronous connection: a timeout for connecting, an end to a reply
-that drips, and a fresh connection for a write that must not meet a stale one.
-"""
+"""Puts `sending.py` under urllib3's pools and connections. A call that no registration governs passes through."""
 
 import functools
 import http.client
+import io
 import math
 import os
-import socket
 import time
+import weakref
 from typing import Any
 
 from botocore.httpsession import URLLib3Session
-from urllib3 import Timeout
+from urllib3.util.connection import create_connection
 
 from dynamo_retry import clock
-from dynamo_retry.hooks import internals
-from dynamo_retry.hooks.exchange import LATE_SECONDS, current
+from dynamo_retry.hooks import internals, sending, silence, wire
+from dynamo_retry.hooks.sending import Sending
 
-_IDLE_SECONDS = 5.0
-GRACE_SECONDS = 0.1  # to take what has arrived already, when this process was the slow one
+Mixin: Any = object  # the real base class is urllib3's, which `_extended` adds
+
+_NEVER_BLOCKS = 16 * 1024  # bytes: the least that a kernel's send buffer holds
+
+# The CA bundle that each TLS context has loaded, by its path and modification time.
+_bundles: "weakref.WeakKeyDictionary[Any, tuple[str, int]]" = weakref.WeakKeyDictionary()
 
 
 def install(client: Any) -> None:
@@ -26,94 +29,157 @@ def install(client: Any) -> None:
     if not isinstance(http_session, URLLib3Session):  # the caller's own
         return
     classes = internals.pool_classes(http_session)
-    classes.update({scheme: _limited(pool) for scheme, pool in classes.items()})
-    internals.skip_context_timeouts(http_session, current.get)
+    classes.update({scheme: _extended(pool) for scheme, pool in classes.items()})
+    internals.wrap_method(http_session, "send", _send)
+    internals.remember_pools(http_session)
     http_session.close()  # drops the pools that were made before
 
 
+def _send(send: internals.Handler, request: Any) -> Any:
+    sent = wire.current.get()
+    if sent is None:
+        return send(request)
+    if not hasattr(request, "context"):  # before botocore 1.43.68; a stand-in for the HTTP layer looks here
+        vars(request)["context"] = {"read_timeout": sent.timeout() if sent.timeout() < math.inf else None}
+    return Sending(sent, send, request).run()
+
+
 @functools.cache
-def _limited(pool: type) -> type:
-    return type(pool.__name__, (_PoolMixin, pool), {})
+def _extended(pool: Any) -> type:
+    connection = type(pool.ConnectionCls.__name__, (_Connection, pool.ConnectionCls), {})
+    return type(pool.__name__, (_Pool, pool), {"ConnectionCls": connection})
 
 
-class _OurTimeout(Timeout):
-    pass
-
-
-class _PoolMixin:
-    def _get_timeout(self, timeout: Any) -> Any:
-        call = current.get()
-        if call is None:
-            return super()._get_timeout(timeout)  # type: ignore[misc]
-        if type(timeout) is _OurTimeout:  # asked a second time, with our first answer
-            return timeout
-        return _OurTimeout(connect=finite(call.connect_timeout), read=finite(call.timeout))
+class _Pool(Mixin):  # type: ignore[misc]
+    """Hands out no connection that is likely to be dead."""
 
     def _get_conn(self, timeout: float | None = None) -> Any:
-        connection, call = super()._get_conn(timeout), current.get()  # type: ignore[misc]
-        now = (call.sent_at if call else clock.now()), time.time()
-        last_used = getattr(connection, "last_used", None)
-        if last_used is None:
-            internals.set_response_class(connection, _Response)
-        else:
-            inherited = connection.process != os.getpid()  # after a fork, the parent has it too
-            if inherited or (call and not call.reads and is_stale(last_used, now) and call.needs_fresh_connection):
-                connection.close()
-        connection.last_used, connection.process = now, os.getpid()
+        connection = super()._get_conn(timeout)
+        connection.check_out()
         return connection
 
-    def _prepare_proxy(self, connection: Any) -> None:
-        try:
-            super()._prepare_proxy(connection)  # type: ignore[misc]
-        except Exception:
-            _failed_to_connect()
-            raise
-
-    def _validate_conn(self, connection: Any) -> None:
-        """Makes the TLS handshake, and is the last step before the request is written."""
-        call = current.get()
-        if call is not None and (now := clock.now()) - call.sent_at > LATE_SECONDS:
-            call.start_late(now, excused=True)
-        try:
-            super()._validate_conn(connection)  # type: ignore[misc]
-        except Exception:
-            _failed_to_connect()
-            raise
-
-
-def _failed_to_connect() -> None:
-    """The errors of a handshake or a tunnel look like those that come after the request was sent."""
-    if call := current.get():
-        call.connecting = True
-
-
-def is_stale(last_used: tuple[float, float], now: tuple[float, float]) -> bool:
-    """By the wall clock too, since the monotonic one may stand still while a machine is suspended."""
-    return now[0] - last_used[0] > _IDLE_SECONDS or now[1] - last_used[1] > _IDLE_SECONDS
-
-
-def finite(seconds: float) -> float | None:
-    return seconds if seconds < math.inf else None
+    def _put_conn(self, conn: Any) -> None:
+        request = sending.current.get()
+        if conn:
+            conn.check_in()
+        if not (request and request.wire.copied) or (conn and conn.sock and self.pool and not self.pool.full()):
+            super()._put_conn(conn)
+        elif conn:  # after a race: the loser's place would be taken before the winner's, and a full pool would warn
+            conn.close()
 
 
 class _Response(http.client.HTTPResponse):
+    """Reads through `Sending.transfer`."""
+
     def __init__(self, sock: Any, *args: Any, **kwargs: Any) -> None:
-        super().__init__(sock, *args, **kwargs)
-        if type(self.fp.raw) is socket.SocketIO and (call := current.get()):
-            reader: Any = self.fp.raw
-            reader.__class__ = _Reader  # a wrapper around it would cost 1% of a small call
-            reader.limits = sock, call.timeout, call.cutoff
+        request = sending.current.get()
+        source: Any = _Reader(sock, request) if request and request.departed else sock  # not for a proxy's own reply
+        super().__init__(source, *args, **kwargs)
 
 
-class _Reader(socket.SocketIO):
-    """A socket's timeout starts again with every byte. This one also ends at the call's deadline."""
+class _Reader(io.RawIOBase):
+    """Stands in for the socket, and is the file that is made of it."""
 
-    limits: tuple[socket.socket, float, float]
+    def __init__(self, sock: Any, request: Sending) -> None:
+        self._sock, self._request = sock, request
+        self._timeout = min(sock.gettimeout() or math.inf, request.wire.attempt.rules.read_timeout)
+        self._file = sock.makefile("rb", 0)  # keeps the socket open for as long as the reply is being read
 
-    def readinto(self, buffer: Any) -> Any:
-        sock, timeout, cutoff = self.limits
-        if (left := cutoff - clock.now()) < timeout:
-            if left < -GRACE_SECONDS:
-                raise TimeoutError("the deadline passed while the reply was being read")
-            sock.settimeout(max(left, 0.001))
-        return super().readinto(buffer)
+    def makefile(self, mode: str) -> Any:
+        return io.BufferedReader(self)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        return self._request.transfer(self._sock, self._sock.recv_into, buffer, self._timeout, reading=True)
+
+    def close(self) -> None:
+        self._file.close()
+        super().close()
+
+
+class _Connection(Mixin):  # type: ignore[misc]
+    """Tells when the request leaves, and is reset if we stop waiting for the reply."""
+
+    response_class = _Response
+    timeout: Any
+    _connect_seconds = 0.0
+    _used: silence.Moment | None = None
+    _process = 0
+    _unanswered = False
+
+    def check_out(self) -> None:
+        request, used, process = sending.current.get(), self._used, os.getpid()
+        now = request.wire.sent_at if request else clock.now(), time.time()
+        # After a fork, the parent has it too.
+        if used and (
+            process != self._process
+            or (request and silence.is_too_idle(used, now, request.wire.attempt, request.is_copy))
+        ):
+            self.close()
+        self._used, self._process = now, process
+
+    def check_in(self) -> None:
+        self._unanswered = False
+
+    def connect(self) -> None:
+        request, start = sending.current.get(), clock.now()
+        if request is None:
+            return super().connect()  # type: ignore[no-any-return]
+        if (limit := request.connect_timeout()) < (
+            self.timeout if isinstance(self.timeout, (int, float)) else math.inf
+        ):
+            self.timeout = limit
+        try:
+            self._connect_with_known_certificates()
+        except Exception:
+            request.fail_to_connect()
+            raise
+        self._connect_seconds = clock.now() - start
+        return None
+
+    def request(self, method: str, url: str, body: Any = None, *args: Any, **kwargs: Any) -> None:
+        if request := sending.current.get():
+            if self.sock is None:
+                self.connect()
+            request.depart(self._connect_seconds)
+            self._unanswered = True
+            if isinstance(body, bytes) and len(body) > _NEVER_BLOCKS:
+                super().request(method, url, None, *args, **kwargs)  # botocore has set its Content-Length
+                return self._send_watched(request, body)
+        return super().request(method, url, body, *args, **kwargs)  # type: ignore[no-any-return]
+
+    def _send_watched(self, request: Sending, body: bytes) -> None:
+        rest, timeout = memoryview(body), self.sock.gettimeout() or math.inf
+        while rest:
+            rest = rest[request.transfer(self.sock, self.sock.send, rest, timeout, reading=False) :]
+
+    def close(self) -> None:
+        if self._unanswered and self.sock is not None:
+            silence.reset_on_close(self.sock)
+        self._unanswered = False
+        super().close()
+
+    def _new_conn(self) -> Any:
+        """A copy goes to the first attempt's address, since nothing can interrupt a slow name lookup."""
+        request = sending.current.get()
+        if request is None or request.peer is None:
+            return super()._new_conn()
+        return create_connection(request.peer, self.timeout, self.source_address, self.socket_options)
+
+    def _connect_with_known_certificates(self) -> None:
+        """urllib3 reads the CA bundle into the client's one TLS context again for each connection, which takes tens of
+        milliseconds. We open connections where stock would not, so that is skipped until the file changes.
+        """
+        path, context = getattr(self, "ca_certs", None), getattr(self, "ssl_context", None)
+        if not (path and context and os.path.isfile(path)) or (self.proxy and self.proxy.scheme == "https"):
+            return super().connect()  # type: ignore[no-any-return]
+        bundle = path, os.stat(path).st_mtime_ns
+        self.ca_certs = None if _bundles.get(context) == bundle else path
+        try:
+            super().connect()
+        finally:
+            self.ca_certs = path
+        _bundles[context] = bundle
+        return None

@@ -1,6 +1,6 @@
 """Finds the clients that a target covers, and says which registration governs each.
 
-A client, a session and the process each have a `Slot`; a client is governed by the first of its three that is filled.
+A Table, a client, a session and the process each have a `Slot`. The first of these that is filled governs a call.
 A client is only marked here. Its handlers go in at its first governed call, when botocore has finished building it.
 """
 
@@ -16,14 +16,19 @@ import botocore
 from botocore.client import BaseClient
 from botocore.session import Session
 
+from dynamo_retry.engine.governor import Governor
 from dynamo_retry.hooks import internals
-from dynamo_retry.hooks.client import ClientHooks, Governor
+from dynamo_retry.hooks.client import ClientHooks
+from dynamo_retry.policy.names import short_name
+from dynamo_retry.policy.request import Request
 
 _SERVICES = {"dynamodb": "DynamoDB", "dynamodb-streams": "DynamoDBStreams"}  # event name: class name
 _MARK = "_dynamo_retry"
 
 
 class Slot:
+    """The place for one target's registration."""
+
     governor: Governor | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -35,6 +40,35 @@ class Slot:
                 self.governor = None
                 if self is _process:
                     botocore.unregister_initializer(_watch)
+
+
+class _ClientSlot(Slot):
+    """Also has the slots of the client's Tables, in the order of their registration."""
+
+    def __init__(self, session: Slot) -> None:
+        self._session = session
+        self._tables: dict[str, Slot] = {}
+
+    def of_table(self, name: str) -> Slot:
+        # A new dict, since other threads may be reading the old one.
+        others = {table: slot for table, slot in self._tables.items() if slot.governor and table != name}
+        self._tables = others | {name: self._tables.get(name) or Slot()}
+        return self._tables[name]
+
+    def governor_of(self, request: Request) -> Governor | None:
+        """A Table's registration governs its client's other tables only if nothing else does."""
+        general = self.governor or self._session.governor or _process.governor
+        if not self._tables:
+            return general
+        own = self._tables.get(request.only_table or "")
+        return (own and own.governor) or general or next(self._of_tables(), None)
+
+    def is_governed(self) -> bool:
+        general = self.governor or self._session.governor or _process.governor
+        return any(each and each.settings.enabled for each in (general, *self._of_tables()))
+
+    def _of_tables(self) -> Iterator[Governor]:
+        return filter(None, (slot.governor for slot in reversed(self._tables.values())))
 
 
 _process = Slot()
@@ -54,9 +88,10 @@ def _slot_of(target: Any) -> Slot:
     if target is None:
         if _process.governor is None:
             botocore.register_initializer(_watch)
-            for session in filter(internals.is_built, _instances(set(_family(Session)))):
+            sessions, clients = _search(set(_family(Session)))
+            for session in sessions:
                 _watch(session)
-            for client in _earlier_clients():
+            for client in clients:
                 _mark(client)
         return _process
     if isinstance(target, type):
@@ -66,7 +101,7 @@ def _slot_of(target: Any) -> Slot:
     if isinstance(target, Session):
         _watch(target)
         token = internals.session_token(target)
-        for client in _earlier_clients():
+        for client in _search(set())[1]:
             if internals.session_token_of(client) is token:
                 _mark(client)
         return _session_slot(token)
@@ -76,7 +111,8 @@ def _slot_of(target: Any) -> Slot:
         raise TypeError(f"register() takes a session, client, resource or Table, not {type(target).__name__}{hint}")
     if _service(client) not in _SERVICES:
         raise TypeError(f"register() takes a DynamoDB or DynamoDB Streams client, not one for {_service(client)}")
-    return _mark(client)
+    is_table = getattr(getattr(target.meta, "resource_model", None), "name", None) == "Table"
+    return _mark(client).of_table(short_name(target.name)) if is_table else _mark(client)
 
 
 def _session_slot(token: Any) -> Slot:
@@ -102,29 +138,26 @@ def _watch(session: Any) -> None:
         session.register(f"creating-client-class.{service}", _add_base, unique_id=f"dynamo-retry-{service}")
 
 
-def _mark(client: Any) -> Slot:
+def _mark(client: Any) -> _ClientSlot:
     with _lock:
-        own: Slot | None = vars(client).get(_MARK)
+        own: _ClientSlot | None = vars(client).get(_MARK)
         if own is None:
-            own = vars(client)[_MARK] = Slot()
-            _install_on_first_call(client, own, _session_slot(internals.session_token_of(client)))
+            own = vars(client)[_MARK] = _ClientSlot(_session_slot(internals.session_token_of(client)))
+            _install_on_first_call(client, own)
         return own
 
 
-def _install_on_first_call(client: Any, own: Slot, session: Slot) -> None:
+def _install_on_first_call(client: Any, own: _ClientSlot) -> None:
     event, reference, installed = f"provide-client-params.{_service(client)}", weakref.ref(client), False
-
-    def governor() -> Governor | None:
-        return own.governor or session.governor or _process.governor
 
     def install(**_: Any) -> None:
         nonlocal installed
         with _lock:
-            if not installed and (present := governor()) and present._settings.enabled:
+            if not installed and own.is_governed():
                 client = reference()
                 with internals.editing_events(client) as events:
                     events.unregister(event, install)
-                    _hooks_class(client)(client, governor).install(client, events)
+                    _hooks_class(client)(client, own.governor_of).install(client, events)
                 installed = True
 
     client.meta.events.register(event, install)
@@ -142,15 +175,19 @@ def _service(client: Any) -> str:
     return str(client.meta.service_model.service_id.hyphenize())
 
 
-def _earlier_clients() -> list[Any]:
-    """DynamoDB clients of unwatched sessions. Nothing lists them, so the heap is searched if there are any."""
+def _search(session_classes: set[type]) -> tuple[list[Any], list[Any]]:
+    """The sessions of these classes, and the DynamoDB clients of unwatched sessions.
+
+    Nothing lists either, so the heap is searched, once, if there may be any that have not been found before.
+    """
     classes = [
         cls for cls in _family(BaseClient) if cls.__name__ in _SERVICES.values() and not issubclass(cls, _Marked)
     ]
-    new = {cls for cls in classes if cls not in _found}
-    _found.update({type(client): weakref.ref(client) for client in _instances(new)})
-    clients = [reference() for cls in classes if (reference := _found.get(cls))]
-    return [client for client in clients if client is not None and internals.is_built(client)]
+    found = _instances(session_classes | {cls for cls in classes if cls not in _found})
+    _found.update({type(each): weakref.ref(each) for each in found if type(each) not in session_classes})
+    sessions = [each for each in found if type(each) in session_classes]
+    clients = filter(None, [reference() for cls in classes if (reference := _found.get(cls))])
+    return list(filter(internals.is_built, sessions)), list(filter(internals.is_built, clients))
 
 
 def _family(cls: type) -> Iterator[type]:

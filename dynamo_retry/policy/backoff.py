@@ -1,4 +1,4 @@
-"""How long to wait before the next attempt, and when to stop. botocore owns the loop; tenacity does the sums."""
+"""How long to wait before the next attempt, and when to stop. tenacity draws the waits."""
 
 import enum
 import math
@@ -7,8 +7,10 @@ from collections import Counter
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
+from botocore.exceptions import ClientError
+
 from dynamo_retry.policy.classification import IN_PROGRESS, Failure, Kind
-from dynamo_retry.settings import Settings
+from dynamo_retry.policy.rules import STOCK_LONGEST_WAIT, Rules, ThrottleBackoff
 
 if TYPE_CHECKING:
     from tenacity import RetryCallState
@@ -27,113 +29,131 @@ class Stop(str, enum.Enum):
 
 
 class _Curve(NamedTuple):
+    """How one kind of failure scales the backoff settings."""
+
     base: float  # times BASE_DELAY
     cap: float  # times MAX_DELAY
     free_retries: int = 0
 
 
 _CURVES = {
-    Kind.THROTTLE: _Curve(1, 1),
-    Kind.CONFLICT: _Curve(1, 0.045),
+    Kind.CONFLICT: _Curve(1, 0.045),  # a transaction holds its items for milliseconds
     Kind.TRANSIENT: _Curve(0.2, 0.2, free_retries=1),
     Kind.UNREACHABLE: _Curve(0.2, 0.2, free_retries=1),
     Kind.LIMIT: _Curve(10, 1),
     Kind.DOUBTFUL: _Curve(2, 1),
 }
+_THROTTLE_CURVES = {
+    ThrottleBackoff.AS_SET: _Curve(1, 1),
+    # A refused request is not billed, and a caller who sleeps for seconds leaves the capacity to whoever does not.
+    ThrottleBackoff.QUICK: _Curve(1, 0.1),
+    ThrottleBackoff.SLOW: _Curve(20, 1),
+}
+# A batch that was mostly accepted met spare capacity, and stock's batch_writer would not wait at all.
+_LEAST_BATCH_SCALE = 1 / 32
 _FEW_ATTEMPTS = 3
 _LONGEST_DOUBTFUL_WAIT = 0.4  # two of them fit in a second
-_UNPROVEN_ENDPOINT_ATTEMPTS = 4
+_UNPROVEN_ENDPOINT_ATTEMPTS = 4  # as many as stock botocore makes
 _RECOVERY_SECONDS = 5.0  # a retry this long after the first attempt makes DynamoDB settle a stuck transaction
-_STOCK_LONGEST_WAIT = 20.0
 _UNCHECKED_ATTEMPTS = 10  # after these, no wait is zero: the loop would spin, and under a frozen clock never end
 _MOST_RETRY_AFTER = 5.0  # beyond our own wait, as in botocore
 
 
-class AttemptLimit(NamedTuple):
-    """If it is the client's own, it has the longest that stock botocore waits under it."""
+class Turn(NamedTuple):
+    """Where a throttled call stands among the others."""
 
-    attempts: float = math.inf
-    throttle_seconds: float = 0.0
-    transient_seconds: float = 0.0
+    due: float = math.inf  # seconds until it would be served, if they went in order
+    gives_way: bool = False  # it is a batch or a scan, and live calls are being refused
 
 
-def inherited_limit(attempts: int, legacy: bool) -> AttemptLimit:
-    retries = range(min(attempts - 1, 12))
-    short = sum(0.05 * 2**n for n in retries)
-    return AttemptLimit(attempts, short if legacy else sum(min(2**n, _STOCK_LONGEST_WAIT) for n in retries), short)
+class Circumstances(NamedTuple):
+    """What the next wait depends on, besides the failure."""
+
+    elapsed: float  # since the call began, or its batch last made progress
+    left: float  # until the latest start of another attempt
+    undone: float  # the share of a batch that is left; 1 for any other call
+    counts: bool  # false for a batch's round that made progress
+    reachable: bool  # the endpoint is AWS's own, or has answered before
+    turn: Turn
 
 
 class Backoff:
     """The waits of one call, or of one batch since it last made progress."""
 
-    def __init__(self, settings: Settings, limit: AttemptLimit) -> None:
-        self._settings, self._limit = settings, limit
+    def __init__(self, rules: Rules) -> None:
+        self._rules = rules
         self._failures: Counter[Kind] = Counter()
         self._last_wait = 0.0
-        self._squeezed = False
+        self._shortened = False
 
-    def after(self, failure: Failure, elapsed: float, left: float, *, proven: bool, counts: bool) -> float | Stop:
-        """The wait before the next attempt, which must start within `left` seconds.
-
-        `proven` says that the endpoint has answered before. A batch's round that made progress does not count.
-        """
-        import tenacity  # a process that never retries never pays for the import
-
-        self._failures[failure.kind] += counts
-        attempts = self._failures.total()
-        state = tenacity.RetryCallState(None, None, (), {})  # type: ignore[arg-type]
-        if failure.error:
-            state.set_exception((type(failure.error), failure.error, None))
-        state.start_time, state.outcome_timestamp, state.upcoming_sleep = 0.0, elapsed, self._last_wait
-        state.attempt_number = max(1, self._failures[failure.kind])
-        if attempts >= self._limit.attempts or state.attempt_number >= _most_attempts(failure, proven):
+    def after(self, failure: Failure, now: Circumstances) -> float | Stop:
+        """The wait before the next attempt, or why there will be none."""
+        self._failures[failure.kind] += now.counts
+        attempts, of_its_kind = self._failures.total(), max(1, self._failures[failure.kind])
+        if attempts >= self._rules.max_attempts or of_its_kind >= _most_attempts(failure, now.reachable):
             return Stop.ATTEMPTS
-
-        if self._settings.wait:
-            state.attempt_number = max(1, attempts)
-            wait = max(0.0, float(self._settings.wait(state)))
+        if own_wait := self._rules.settings.wait:
+            wait = max(0.0, float(own_wait(self._tenacity_state(failure, max(1, attempts), now.elapsed))))
         else:
-            wait = self._jittered(failure.kind, state, left)
+            wait = self._jittered(failure, of_its_kind, now)
         self._last_wait = wait
         wait = max(wait, min(failure.retry_after, wait + _MOST_RETRY_AFTER), 0.001 * (attempts - _UNCHECKED_ATTEMPTS))
-        if counts and (owed := self._least_span(failure, attempts) - elapsed) > 0:
-            wait = max(wait, min(owed + wait, left * 0.95))
-        state.upcoming_sleep = wait
-        return Stop.DEADLINE if tenacity.stop_before_delay(elapsed + left)(state) else wait
+        if now.counts and (owed := self._least_span(failure, attempts) - now.elapsed) > 0:
+            wait = max(wait, min(owed + wait, now.left * 0.95))
+        return wait if wait < now.left else Stop.DEADLINE
 
-    def _jittered(self, kind: Kind, state: "RetryCallState", left: float) -> float:
-        settings, curve = self._settings, _CURVES[kind]
-        state.attempt_number -= curve.free_retries
-        if state.attempt_number < 1:
+    def _tenacity_state(self, failure: Failure, attempt: int, elapsed: float) -> "RetryCallState":
+        import tenacity  # a process that never retries never pays for the import
+
+        # A batch's remainder arrives in a success, but a wait may expect an exception to look at.
+        error = failure.error or ClientError({"Error": {"Code": failure.code}, "ResponseMetadata": {}}, "")
+        state = tenacity.RetryCallState(None, None, (), {})  # type: ignore[arg-type]
+        state.set_exception((type(error), error, None))
+        vars(state).update(
+            attempt_number=attempt, start_time=0.0, outcome_timestamp=elapsed, upcoming_sleep=self._last_wait
+        )
+        return state
+
+    def _jittered(self, failure: Failure, attempt: int, now: Circumstances) -> float:
+        settings, style = self._rules.settings, self._rules.throttle_backoff
+        curve = _THROTTLE_CURVES[style] if failure.kind is Kind.THROTTLE else _CURVES[failure.kind]
+        quick = curve is _THROTTLE_CURVES[ThrottleBackoff.QUICK]
+        if attempt <= curve.free_retries:
             return 0.0
         cap = settings.max_delay * curve.cap
-        if kind is Kind.DOUBTFUL:
+        if failure.kind is Kind.DOUBTFUL:
             cap = min(cap, _LONGEST_DOUBTFUL_WAIT)
-        wait = _strategy(settings.jitter, settings.base_delay * curve.base, cap)(state)
-        if wait >= left > 0 and settings.jitter != "none" and not self._squeezed:
+        base = settings.base_delay * curve.base * (max(now.undone**2, _LEAST_BATCH_SCALE) if quick else 1)
+        strategy = _strategy(settings.jitter, base, cap)
+        wait = strategy(self._tenacity_state(failure, attempt - curve.free_retries, now.elapsed))
+        if quick:
+            wait = random.uniform(cap / 2, cap) if now.turn.gives_way else min(wait, now.turn.due)
+        if wait >= now.left > 0 and settings.jitter != "none" and not self._shortened:
             # One unlucky draw should not forfeit the seconds that are left.
-            self._squeezed = True
-            return left * random.uniform(0.8, 0.95)
+            self._shortened = True
+            return now.left * random.uniform(0.8, 0.95)
         return wait
 
     def _least_span(self, failure: Failure, attempts: int) -> float:
         """How long after the start the next attempt should come, so that a few attempts are not spent too soon."""
-        spare = self._limit.attempts - attempts - 1
+        rules = self._rules
         if failure.code == IN_PROGRESS:
             span = _RECOVERY_SECONDS
-        elif failure.kind is Kind.THROTTLE:
-            span = self._limit.throttle_seconds
-        elif failure.kind in (Kind.TRANSIENT, Kind.UNREACHABLE) and attempts > 1:
-            span = self._limit.transient_seconds
+        elif rules.inherits_attempts and failure.kind is Kind.THROTTLE:
+            span = rules.stock.throttle_seconds
+        elif rules.inherits_attempts and failure.kind in (Kind.TRANSIENT, Kind.UNREACHABLE) and attempts > 1:
+            span = rules.stock.transient_seconds
         else:
             return 0.0
-        return float(max(span * 0.25**spare, span - _STOCK_LONGEST_WAIT * spare))
+        # The last attempt comes at the end of the span, the one before at a quarter of it, and so on.
+        spare = rules.max_attempts - attempts - 1
+        return float(max(span * 0.25**spare, span - STOCK_LONGEST_WAIT * spare))
 
 
-def _most_attempts(failure: Failure, endpoint_proven: bool) -> float:
+def _most_attempts(failure: Failure, reachable: bool) -> float:
     if failure.kind is Kind.DOUBTFUL or failure.fixed_quota:
         return _FEW_ATTEMPTS
-    if failure.kind is Kind.UNREACHABLE and not endpoint_proven:
+    if failure.kind is Kind.UNREACHABLE and not reachable:
         return _UNPROVEN_ENDPOINT_ATTEMPTS
     return math.inf
 

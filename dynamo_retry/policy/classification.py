@@ -11,6 +11,8 @@ from dynamo_retry.policy.reasons import ThrottlingReason, read_reasons
 
 
 class Kind(str, enum.Enum):
+    """The kinds of failure. `TREATMENTS` says what is done about each."""
+
     THROTTLE = "throttle"
     CONFLICT = "conflict"
     TRANSIENT = "transient"
@@ -24,6 +26,8 @@ class Kind(str, enum.Enum):
 
 
 IN_PROGRESS = "TransactionInProgressException"
+CONDITION_FAILED = "ConditionalCheckFailedException"
+ACCESS_DENIED = "AccessDeniedException"
 CANCELLED = "TransactionCanceledException"
 THROUGHPUT_EXCEEDED = "ProvisionedThroughputExceededException"
 
@@ -33,14 +37,14 @@ _CODES_BY_KIND = {
         PriorRequestNotComplete EC2ThrottledException""",
     Kind.CONFLICT: f"TransactionConflictException ReplicatedWriteConflictException {IN_PROGRESS}",
     Kind.TRANSIENT: "InternalServerError InternalFailure ServiceUnavailable RequestTimeout RequestTimeoutException",
-    Kind.LIMIT: "LimitExceededException",
+    Kind.LIMIT: "LimitExceededException ContinuousBackupsUnavailableException",
     Kind.DOUBTFUL: """UnrecognizedClientException ExpiredTokenException ExpiredToken RequestExpired
         ItemCollectionSizeLimitExceededException""",
-    Kind.PERMANENT: """AccessDeniedException ConditionalCheckFailedException IncompleteSignatureException
+    Kind.PERMANENT: f"""{ACCESS_DENIED} {CONDITION_FAILED} IncompleteSignatureException
         MissingAuthenticationTokenException ResourceInUseException ResourceNotFoundException ValidationException""",
 }
 CODES = {code: kind for kind, codes in _CODES_BY_KIND.items() for code in codes.split()}
-STATUSES = dict.fromkeys((429, 509), Kind.THROTTLE) | dict.fromkeys((408, 500, 502, 503, 504), Kind.TRANSIENT)
+STATUSES = dict.fromkeys((408, *range(500, 600)), Kind.TRANSIENT) | dict.fromkeys((429, 509), Kind.THROTTLE)
 
 # A cancellation's reasons and a batch's statements have codes of their own. These are the errors that they stand for.
 ENTRY_ERRORS = {
@@ -48,7 +52,7 @@ ENTRY_ERRORS = {
     "ThrottlingError": "ThrottlingException",
     "RequestLimitExceeded": "RequestLimitExceeded",
     "TransactionConflict": "TransactionConflictException",
-    "ConditionalCheckFailed": "ConditionalCheckFailedException",
+    "ConditionalCheckFailed": CONDITION_FAILED,
     "ItemCollectionSizeLimitExceeded": "ItemCollectionSizeLimitExceededException",
     "ValidationError": "ValidationException",
     "InternalServerError": "InternalServerError",
@@ -58,11 +62,18 @@ TREATMENTS = {
     Kind.THROTTLE: "Retried until the deadline, and what is throttled is paced.",
     Kind.CONFLICT: "Retried until the deadline, with short waits.",
     Kind.TRANSIENT: "Retried at once, then with backoff until the deadline. A write is resent only if that is safe.",
-    Kind.UNREACHABLE: "Retried like a transient error, writes too. An endpoint that never answered gets 4 attempts.",
+    Kind.UNREACHABLE: "Retried like a transient error, writes too. An `endpoint_url` that never answered gets 4 tries.",
     Kind.LIMIT: "Retried slowly until the deadline. A fixed quota gets 3 attempts.",
     Kind.DOUBTFUL: "Tried 3 times within a second, since it seldom heals.",
     Kind.PERMANENT: "Not retried.",
 }
+
+
+class DeadConnection(ConnectionResetError):
+    """The peer has stopped acknowledging what we send."""
+
+    def __init__(self, message: str = "the connection is dead: the peer acknowledges nothing") -> None:
+        super().__init__(message)
 
 
 class Failure(NamedTuple):
@@ -75,14 +86,22 @@ class Failure(NamedTuple):
     request_id: str | None = None
     reasons: tuple[ThrottlingReason, ...] = ()
     entry_kinds: tuple[Kind | None, ...] = ()  # a cancellation's verdict on each action
+    stored_items: tuple[Mapping[str, Any] | None, ...] = ()  # as JSON: for each action, the item that failed it
     cancelled: bool = False
     retry_after: float = 0.0
     fixed_quota: bool = False
+    is_local: bool = False  # it arose in this process, outside the attempt: in signing, or in a handler
+    abandoned: bool = False  # we stopped waiting for it, so it may still be on its way
 
     @property
     def response(self) -> Mapping[str, Any]:
         """The service's error, parsed. Empty if it did not answer."""
         return self.error.response if isinstance(self.error, boto.ClientError) else {}
+
+    @property
+    def is_billed(self) -> bool:
+        """DynamoDB charges for a write that it ran and then turned down."""
+        return self.cancelled or self.code in (CONDITION_FAILED, "DuplicateItemException") or self.kind is Kind.CONFLICT
 
     def disproves(self, earlier: "Failure") -> bool:
         """Whether this cancellation shows that an earlier attempt with the same token will never commit.
@@ -94,7 +113,7 @@ class Failure(NamedTuple):
             return False
         if self.kind is Kind.CONFLICT:
             return bool(earlier.response)
-        return not isinstance(earlier.error, boto.ReadTimeoutError)
+        return not earlier.abandoned
 
     @property
     def may_heal(self) -> bool:
@@ -132,6 +151,7 @@ def classify_reply(error: boto.ClientError, body: Mapping[str, Any], modelled: K
         request_id=metadata.get("RequestId"),
         reasons=read_reasons(body),
         entry_kinds=entry_kinds,
+        stored_items=_stored_items(body),
         cancelled=code == CANCELLED,
         retry_after=float(millis) / 1000 if millis.isdecimal() else 0.0,
         fixed_quota=kind is Kind.LIMIT and _is_fixed_quota(message),
@@ -143,6 +163,8 @@ def classify_exception(error: Any, *, asynchronous: bool = False, connecting: bo
     causes = list(_causes(error))
     inner = {cls.__name__ for cause in causes for cls in type(cause).__mro__}
     transport = (boto.ConnectionError, boto.HTTPClientError, boto.ChecksumError, boto.IncompleteReadError)
+    if isinstance(error, boto.CredentialRetrievalError):
+        return Failure(Kind.UNREACHABLE, type(error).__name__, error=error)
     if not isinstance(error, transport) or inner & {"CertificateError", "SSLCertVerificationError"}:
         return Failure(Kind.PERMANENT, type(error).__name__, error=error)
     never_sent = (
@@ -154,7 +176,16 @@ def classify_exception(error: Any, *, asynchronous: bool = False, connecting: bo
         # aiobotocore also raises this one for a reset after the request was read.
         or (isinstance(error, boto.EndpointConnectionError) and not asynchronous and "ClientError" not in inner)
     )
-    return Failure(Kind.UNREACHABLE if never_sent else Kind.TRANSIENT, type(error).__name__, not never_sent, error)
+    kind = Kind.UNREACHABLE if never_sent else Kind.TRANSIENT
+    abandoned = isinstance(error, boto.ReadTimeoutError) or DeadConnection.__name__ in inner
+    return Failure(kind, type(error).__name__, not never_sent, error, abandoned=abandoned)
+
+
+def _stored_items(body: Mapping[str, Any]) -> tuple[Mapping[str, Any] | None, ...]:
+    reasons = body.get("CancellationReasons")
+    verdicts = reasons if isinstance(reasons, list) else [body]
+    items = (each.get("Item") if isinstance(each, Mapping) else None for each in verdicts)
+    return tuple(item if isinstance(item, Mapping) else None for item in items)
 
 
 def _cancellation_kinds(body: Mapping[str, Any]) -> tuple[Kind | None, ...]:
@@ -167,7 +198,8 @@ def _cancellation_kinds(body: Mapping[str, Any]) -> tuple[Kind | None, ...]:
 def _is_fixed_quota(message: str) -> bool:
     """Only the message tells a quota from too many operations at once, which passes."""
     passing = re.search(r"(?i)simultaneous|concurrent|at (a|the same) time|\brate\b", message)
-    return not passing and bool(re.search("(?i)limit of|quota|maximum|number of tables|per account|decrease", message))
+    lasting = r"(?i)limit of|quota|maximum|number of tables|per account|decrease|limited (to|in)|twice|CapacityUnits"
+    return not passing and bool(re.search(lasting, message))
 
 
 def _causes(error: BaseException) -> Iterator[BaseException]:

@@ -4,6 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from dynamo_retry.policy.operations import Operation
+
 # Anchored, and never reaching past a quote or a comment, so that nothing but a table's name can match.
 _STATEMENT = (
     r"""(?is)\s*(?:UPDATE|INSERT\s+INTO|DELETE\s+FROM|(?:SELECT\b(?:"[^"]*"|[^'"/`-])*?\b)?FROM)\b\s*"""
@@ -26,19 +28,26 @@ def statement_target(statement: Mapping[str, Any]) -> tuple[str, str | None]:
     return (match[1] or match[2], match[3]) if match else ("", None)
 
 
-def target(request: Mapping[str, Any]) -> tuple[str, str | None]:
-    """The table and index that a call is counted under: the first that it names, if any."""
-    if table := request.get("TableName"):
-        return short_name(str(table)), request.get("IndexName")
-    if tables := request.get("RequestItems"):
-        return short_name(str(next(iter(tables)))), None
-    # Not [0]: without parameter validation, these may be generators, and spent by now.
-    if actions := request.get("TransactItems"):
-        action: Any = next(iter(actions), {})
-        return target(next(iter(action.values()), {}))
-    statement: Any = next(iter(request.get("Statements") or request.get("TransactStatements") or [request]), {})
-    table, index = statement_target(statement) if "Statement" in statement else ("", None)
-    return short_name(table), index
+def tables_of(operation: Operation, params: Mapping[str, Any]) -> tuple[tuple[str, ...], str | None]:
+    """The tables that a request names, as it spells them, and the index of the first."""
+    if "TableName" in params:
+        return (str(params["TableName"]),), params.get("IndexName")
+    parts = params.get(operation.entries) or () if operation.entries else [params]
+    if operation.reads is None:
+        targets = [statement_target(statement) for statement in parts]
+        return tuple(dict.fromkeys(table for table, _ in targets if table)), targets[0][1] if targets else None
+    if operation.remainder:
+        return tuple(map(str, parts)), None
+    if operation.entries:
+        return tuple(dict.fromkeys(str(only_value(action).get("TableName", "")) for action in parts)), None
+    # A stream's ARN has its table's name, and so does a shard iterator, which starts with that ARN.
+    table = split_resource(str(params.get("StreamArn") or params.get("ShardIterator")))[0]
+    return (table,) if table else (), None
+
+
+def only_value(wrapper: Mapping[str, Any]) -> Mapping[str, Any]:
+    """What is inside `{"Put": ...}` or `{"DeleteRequest": ...}`."""
+    return next(iter(wrapper.values()), None) or {}
 
 
 def printable(text: str) -> str:

@@ -32,6 +32,9 @@ _LIMITS = {
 }
 _QUOTAS = {"Read": "L-CF0CBE56", "Write": "L-AB614373"}
 _MOST = 16  # a reply carries one reason in practice; this bounds what a call can collect
+_A_MINUTE = 54  # seconds: a minute's deadline ends a little early, since no wait may cross it
+_LARGE_REQUEST = 100 * 1024  # bytes: a tenth of what one partition takes in a second
+_SIZE_HINT = "the request's size, not its rate, may exceed the capacity."
 
 KNOWN_REASONS = tuple(
     f"{resource}{access}{limit}" for resource in ("Table", "Index") for access in _QUOTAS for limit in _LIMITS
@@ -112,14 +115,14 @@ def distinct(reasons: Iterable[ThrottlingReason]) -> tuple[ThrottlingReason, ...
     return tuple(dict.fromkeys(reasons))[:_MOST]
 
 
-def throttle_advice(reasons: Iterable[ThrottlingReason], seconds: float = 0) -> str:
-    """The remedy for a call that was throttled for so long."""
+def throttle_advice(reasons: Iterable[ThrottlingReason], seconds: float = 0, size: int = 0) -> str:
+    """The remedy for a call that was throttled for so long, with a request of so many bytes."""
     advice = " ".join(dict.fromkeys(reason.advice for reason in reasons)) or GENERAL_ADVICE
-    if seconds >= 54:  # a minute's deadline ends a little early, since no wait may cross it
-        advice += " After a minute of throttling, the request's size, not its rate, may exceed the capacity."
-    return advice
+    if seconds >= _A_MINUTE:
+        return f"{advice} After a minute of throttling, {_SIZE_HINT}"
+    return f"{advice} At {size // 1024:,} KB, {_SIZE_HINT}" if size >= _LARGE_REQUEST else advice
 
 
-def describe_throttle(reasons: tuple[ThrottlingReason, ...], seconds: float = 0) -> str:
+def describe_throttle(reasons: tuple[ThrottlingReason, ...], seconds: float = 0, size: int = 0) -> str:
     cause = f"Throttled by {'; '.join(map(str, reasons))}." if reasons else "DynamoDB gave no throttling reason."
-    return f"{cause} {throttle_advice(reasons, seconds)}"
+    return f"{cause} {throttle_advice(reasons, seconds, size)}"

@@ -1,12 +1,13 @@
 """A single-item write as a one-item transaction, and its reply as if it had not been one. All of it is wire JSON."""
 
+import json
 import uuid
 from collections.abc import Mapping
 from typing import Any
 
 from dynamo_retry.policy.classification import CANCELLED, ENTRY_ERRORS
-
-ACTIONS = {"PutItem": "Put", "UpdateItem": "Update", "DeleteItem": "Delete"}
+from dynamo_retry.policy.operations import TRANSACT_WRITE_ITEMS, UPDATE_ITEM
+from dynamo_retry.policy.request import Request
 
 _TOP_LEVEL = {"ReturnConsumedCapacity", "ReturnItemCollectionMetrics"}
 _IN_ACTION = {
@@ -21,25 +22,28 @@ _IN_ACTION = {
 }
 
 
-def obstacle(operation: str, request: Mapping[str, Any]) -> str | None:
-    """What, if anything, a transaction cannot express."""
-    for name, value in request.items():
+def obstacle(request: Request) -> str | None:
+    """What in a single-item write, if anything, a transaction cannot express."""
+    for name, value in request.params.items():
         if name not in _TOP_LEVEL and name not in _IN_ACTION and (name, value) != ("ReturnValues", "NONE"):
             return name
-    return "no UpdateExpression" if operation == "UpdateItem" and "UpdateExpression" not in request else None
+    lacks_expression = request.operation is UPDATE_ITEM and "UpdateExpression" not in request.params
+    return "no UpdateExpression" if lacks_expression else None
 
 
-def as_transaction(operation: str, request: Mapping[str, Any]) -> dict[str, Any]:
-    return {
-        "TransactItems": [{ACTIONS[operation]: {name: request[name] for name in request if name in _IN_ACTION}}],
+def as_transaction(request: Request) -> Request:
+    params = request.params
+    transaction = {
+        "TransactItems": [{request.operation.action: {name: params[name] for name in params if name in _IN_ACTION}}],
         "ClientRequestToken": str(uuid.uuid4()),
-        **{name: request[name] for name in request if name in _TOP_LEVEL},
+        **{name: params[name] for name in params if name in _TOP_LEVEL},
     }
+    return Request(TRANSACT_WRITE_ITEMS, json.dumps(transaction).encode(), transaction)
 
 
-def as_single_result(reply: Mapping[str, Any], transaction: Mapping[str, Any]) -> dict[str, Any]:
+def as_single_result(reply: Mapping[str, Any], *, with_capacity: bool) -> dict[str, Any]:
     result = {}
-    if transaction.get("ReturnConsumedCapacity", "NONE") != "NONE" and reply.get("ConsumedCapacity"):
+    if with_capacity and reply.get("ConsumedCapacity"):
         result["ConsumedCapacity"] = _totals_only(reply["ConsumedCapacity"][0])
     for metrics in (reply.get("ItemCollectionMetrics") or {}).values():
         if metrics:

@@ -12,11 +12,15 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from dynamo_retry.policy import operations
 from dynamo_retry.policy.expressions import Action, Node, Path, read_condition, read_update
 from dynamo_retry.policy.guards import guards_item, guards_update
+from dynamo_retry.policy.operations import BATCH_WRITE_ITEM, PUT_ITEM, UPDATE_ITEM, Operation
 
 
 class Safety(enum.Enum):
+    """What a second copy of a request would do."""
+
     READ = "read"  # changes nothing
     TOKEN = "token"  # carries an idempotency token
     REPEATABLE = "repeatable"  # unconditional, and twice equals once, in the item and in the values returned
@@ -25,42 +29,6 @@ class Safety(enum.Enum):
     UNSAFE = "unsafe"
 
 
-_READS = frozenset({"GetItem", "Query", "Scan", "BatchGetItem", "TransactGetItems", "SearchVectors"})
-_ITEM_WRITES = frozenset({"PutItem", "UpdateItem", "DeleteItem"})
-_STATEMENT_LISTS = {"BatchExecuteStatement": "Statements", "ExecuteTransaction": "TransactStatements"}
-_TOKENS = {
-    "TransactWriteItems": "ClientRequestToken",
-    "ExecuteTransaction": "ClientRequestToken",
-    "ExportTableToPointInTime": "ClientToken",
-    "ImportTable": "ClientToken",
-    "StartBulkPutItems": "ClientToken",
-}
-# Each names the resource or the state that it wants. CreateBackup does not: every call makes another backup.
-_CONTROL_PLANE = frozenset(
-    {
-        "CancelBulkOperation",
-        "CreateGlobalTable",
-        "CreateTable",
-        "DeleteBackup",
-        "DeleteResourcePolicy",
-        "DeleteTable",
-        "DisableKinesisStreamingDestination",
-        "EnableKinesisStreamingDestination",
-        "PutResourcePolicy",
-        "RestoreTableFromBackup",
-        "RestoreTableToPointInTime",
-        "TagResource",
-        "UntagResource",
-        "UpdateContinuousBackups",
-        "UpdateContributorInsights",
-        "UpdateGlobalTable",
-        "UpdateGlobalTableSettings",
-        "UpdateKinesisStreamingDestination",
-        "UpdateTable",
-        "UpdateTableReplicaAutoScaling",
-        "UpdateTimeToLive",
-    }
-)
 # A parameter that DynamoDB adds later could change what a write does.
 _ITEM_PARAMETERS = frozenset(
     {
@@ -82,42 +50,39 @@ _ITEM_PARAMETERS = frozenset(
 )
 
 
-def is_read(operation: str, params: Mapping[str, Any]) -> bool:
+def is_read(name: str, params: Mapping[str, Any]) -> bool:
     """Whether the call changes nothing. Cheap enough for every call, and `params` need not be validated yet."""
-    if operation in _READS or operation in _ITEM_WRITES:
-        return operation in _READS
+    operation = operations.named(name)
+    if operation.reads is not None:
+        return operation.reads
     try:
-        if operation == "ExecuteStatement":
-            return _selects(params["Statement"])
-        if operation in _STATEMENT_LISTS:
-            entries = params[_STATEMENT_LISTS[operation]]
-            # Not any iterable: reading the caller's generator would use it up.
-            return isinstance(entries, (list, tuple)) and {_selects(entry["Statement"]) for entry in entries} == {True}
+        entries = params[operation.entries] if operation.entries else [params]
+        # Not any iterable: reading the caller's generator would use it up.
+        return isinstance(entries, (list, tuple)) and {_selects(entry["Statement"]) for entry in entries} == {True}
     except (LookupError, TypeError):
         return False
-    return operation.startswith(("Get", "Describe", "List"))
 
 
 def analyse(operation: str, request: Mapping[str, Any]) -> Safety:
     """The verdict on a request, given as the JSON that went over the wire."""
     try:
-        return _analyse(operation, request)
+        return _analyse(operations.named(operation), request)
     except Exception:  # malformed JSON can trip any step, and the answer is always the same
         return Safety.UNSAFE
 
 
-def _analyse(operation: str, request: Mapping[str, Any]) -> Safety:
-    if is_read(operation, request):
+def _analyse(operation: Operation, request: Mapping[str, Any]) -> Safety:
+    if is_read(operation.name, request):
         return Safety.READ
-    if operation in _ITEM_WRITES:
+    if operation.action:
         return _item_write(operation, request)
-    if operation == "BatchWriteItem":
+    if operation is BATCH_WRITE_ITEM:
         kinds = {kind for entries in request["RequestItems"].values() for entry in entries for kind in entry}
         return Safety.REPEATABLE if kinds <= {"PutRequest", "DeleteRequest"} else Safety.UNSAFE
-    if operation in _TOKENS:
-        token = request.get(_TOKENS[operation])
+    if operation.token:
+        token = request.get(operation.token)
         return Safety.TOKEN if token and isinstance(token, str) else Safety.UNSAFE
-    return Safety.GUARDED if operation in _CONTROL_PLANE else Safety.UNSAFE
+    return Safety.GUARDED if operation.names_its_goal else Safety.UNSAFE
 
 
 def _selects(statement: str) -> bool:
@@ -130,18 +95,18 @@ def _selects(statement: str) -> bool:
     return False
 
 
-def _item_write(operation: str, request: Mapping[str, Any]) -> Safety:
-    attributes = request["Item" if operation == "PutItem" else "Key"]
+def _item_write(operation: Operation, request: Mapping[str, Any]) -> Safety:
+    attributes = request["Item" if operation is PUT_ITEM else "Key"]
     if not isinstance(attributes, Mapping) or not _ITEM_PARAMETERS.issuperset(request):
         return Safety.UNSAFE
     condition = read_condition(request)
-    if operation == "UpdateItem":
+    if operation is UPDATE_ITEM:
         actions = read_update(request)
         targets = _Targets(actions)
         guarded = condition and guards_update(condition, attributes, actions)
         repeats = all(_repeats(action, targets, attributes) for action in actions)
     else:
-        guarded = condition and guards_item(condition, attributes if operation == "PutItem" else {})
+        guarded = condition and guards_item(condition, attributes if operation is PUT_ITEM else {})
         repeats = True
     if guarded:
         return Safety.GUARDED

@@ -19,9 +19,12 @@ logger = logging.getLogger("dynamo_retry")
 
 _QUIET_SECONDS = 60.0  # between two warnings on one subject
 _MOST_WARNINGS = 20  # in that time, on all subjects
+_LONG_SECONDS = 10.0
 
 
 class Log:
+    """One registration's messages."""
+
     def __init__(self) -> None:
         self._lock = threading.RLock()
         self._quiet_until: Bounded[Hashable, float] = Bounded()
@@ -29,9 +32,10 @@ class Log:
 
     def write(self, record: Record) -> None:
         if isinstance(record, OutageRecord):
-            if self._is_due("outage", record.started, rationed=False):  # never crowded out by its own give-ups
-                started = "DynamoDB is failing nearly every request; calls now wait behind a few probes"
-                logger.warning("%s", started if record.started else f"DynamoDB is back after {record.seconds:.1f} s")
+            # The first is never crowded out by its own give-ups, but a thousand tables that fail together are rationed.
+            rationed = not self._is_due("any outage", record.started, rationed=False)
+            if self._is_due("outage", record.table, record.started, rationed=rationed):
+                logger.warning("%s", _outage(record))
         elif isinstance(record, RetryRecord):
             if logger.isEnabledFor(logging.DEBUG):
                 details = printable(" ".join([record.code, *(each.reason for each in record.reasons)]))
@@ -39,7 +43,14 @@ class Log:
                 logger.debug(text, _subject(record), record.attempt, details, record.kind, record.wait)
             if record.kind is Kind.THROTTLE and self._is_due("throttle", record.table, record.index, record.reasons):
                 logger.warning("%s is being throttled. %s", _subject(record), describe_throttle(record.reasons))
-        elif record.gave_up and self._is_due("gave up", record.table, record.operation, record.stopped):
+            if record.elapsed + record.wait >= _LONG_SECONDS and self._is_due("long", record.table, record.operation):
+                text = "%s has been retrying for %.0f s: attempt %d met %s"
+                logger.warning(text, _subject(record), record.elapsed, record.attempt, printable(record.code))
+        elif (
+            record.gave_up
+            and not record.observed
+            and self._is_due("gave up", record.table, record.operation, record.stopped)
+        ):
             logger.warning("%s", _giving_up(record))
 
     def not_transactable(self, operation: str, obstacle: str) -> None:
@@ -68,10 +79,18 @@ def _subject(record: RetryRecord | CallRecord) -> str:
     return printable(f"{record.operation} on {where}" if where else record.operation)
 
 
+def _outage(record: OutageRecord) -> str:
+    subject = printable(f"Table {record.table}" if record.table else "DynamoDB")
+    if record.started:
+        return f"{subject} is failing nearly every request with {printable(record.code)}; calls wait behind probes"
+    return f"{subject} is back after {record.seconds:.1f} s"
+
+
 def _giving_up(record: CallRecord) -> str:
+    cause = record.code or ("turned away by LIMITS" if record.limited else "not sent")
     text = (
         f"{_subject(record)} gave up ({record.stopped}) after {counted(record.attempts, 'attempt')} "
-        f"in {record.elapsed:.1f} s: {printable(record.code or 'not sent')}."
+        f"in {record.elapsed:.1f} s: {printable(cause)}."
     )
     if record.outcome_unknown:
         return f"{text} The write may or may not have been applied."

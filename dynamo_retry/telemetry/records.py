@@ -1,9 +1,20 @@
 """What subscribers receive. No record holds a key, an item or a message from the service; a healthy call makes none."""
 
+import enum
 from dataclasses import dataclass
 
 from dynamo_retry.policy.classification import Kind
 from dynamo_retry.policy.reasons import ThrottlingReason
+
+
+class Finding(str, enum.Enum):
+    """Under ENABLED=observe, something that the plugin would have changed. Each value is a count in the stats."""
+
+    DOUBLE_WRITE = "double_writes"
+    FALSE_CONDITION = "false_conditions"
+    UNFINISHED_BATCH = "unfinished_batches"
+    UNRETRIED_CONFLICT = "unretried_conflicts"
+    FAILED_ON_THROTTLE = "throttle_failures"
 
 
 @dataclass(frozen=True)
@@ -19,11 +30,12 @@ class RetryRecord:
     request_id: str | None
     reasons: tuple[ThrottlingReason, ...]
     wait: float
+    elapsed: float = 0.0  # since the call began, or its batch last made progress
 
 
 @dataclass(frozen=True)
 class CallRecord:
-    """A call that was retried, delayed or given up has ended. `stopped` and `code` are None if it succeeded."""
+    """A call that was retried, hedged, delayed or given up has ended. `stopped` and `code` are None if it succeeded."""
 
     operation: str
     table: str
@@ -37,6 +49,12 @@ class CallRecord:
     reasons: tuple[ThrottlingReason, ...]
     stopped: str | None
     outcome_unknown: bool
+    hedges: int = 0  # second copies of a read
+    hedges_won: int = 0
+    entries_finished: int = 0  # of a batch, after its first partial reply
+    limited: bool = False  # LIMITS turned it away
+    observed: bool = False  # stock botocore handled it
+    findings: tuple[Finding, ...] = ()
 
     @property
     def gave_up(self) -> bool:
@@ -50,6 +68,8 @@ class OutageRecord:
 
     started: bool
     seconds: float
+    table: str | None = None  # None if the host cannot be reached
+    code: str = ""
 
 
 Record = RetryRecord | CallRecord | OutageRecord

@@ -3,11 +3,14 @@
 A request is admitted while a unit is left and pays afterwards, so a large one overdraws.
 """
 
+import random
 from dataclasses import dataclass
 
 from dynamo_retry import clock
 from dynamo_retry.testing import checks
 from dynamo_retry.testing.wire import KEY_RANGE, LIMITS, Json, ServiceError, reason_for, throttled
+
+_ROUTER_SECONDS = 2.0  # between two refills of a router's bucket
 
 
 @dataclass(frozen=True)
@@ -19,12 +22,14 @@ class Limits:
     limit: str
     reasons: bool
     banked: float | None
+    routers: int
 
     def __post_init__(self) -> None:
         for name in ("read", "write", "per_key", "banked"):
             if getattr(self, name) is not None:
                 checks.amount(name, getattr(self, name))
         checks.amount("burst", self.burst)
+        checks.whole("routers", self.routers, 1, 1000)
         checks.one_of("limit", self.limit, LIMITS)
 
 
@@ -48,9 +53,41 @@ class _Bucket:
         self.at = now
         return self.balance
 
+    def admits(self, least: float) -> bool:
+        return self.refill() >= least - 1e-9  # a wait of exactly one unit's time must be enough
+
+    def take(self, units: float) -> None:
+        self.balance = self.refill() - units
+
+
+class _Routed(_Bucket):
+    """Each request meets one of many routers, which fill their own buckets from this one every few seconds.
+
+    That is how DynamoDB's 2022 USENIX paper describes it. Near the limit, refusals then look partly random.
+    """
+
+    def __init__(self, rate: float, burst: float, routers: int, chance: random.Random) -> None:
+        super().__init__(rate, max(burst, _ROUTER_SECONDS))
+        self._chance, self._router = chance, 0
+        self._balances, self._due = [0.0] * routers, [self.at] * routers
+
+    def admits(self, least: float) -> bool:
+        self._router = router = self._chance.randrange(len(self._balances))
+        if (now := clock.now()) >= self._due[router]:
+            portion = self.rate * _ROUTER_SECONDS / len(self._balances)
+            granted = max(0.0, min(self.refill(), 1.25 * max(portion, 1.0) - self._balances[router]))
+            self.balance -= granted
+            self._balances[router] += granted
+            self._due[router] = now + _ROUTER_SECONDS * self._chance.uniform(0.75, 1.25)
+        return self._balances[router] >= least - 1e-9
+
+    def take(self, units: float) -> None:
+        self._balances[self._router] -= units
+
 
 class Capacity:
-    def __init__(self) -> None:
+    def __init__(self, seed: int) -> None:
+        self._chance = random.Random(seed)
         self._limits: dict[tuple[str, str | None], Limits] = {}
         self._shared: dict[tuple[str, str | None, bool], _Bucket] = {}
         self._per_key: dict[tuple[str, str | None, bool, str], _Bucket] = {}
@@ -62,7 +99,11 @@ class Capacity:
         for write, rate in ((False, limits.read), (True, limits.write)):
             old = self._shared.pop((table, index, write), None)
             if rate is not None:
-                new = self._shared[table, index, write] = _Bucket(rate, limits.burst)
+                routed = limits.routers > 1
+                new = (
+                    _Routed(rate, limits.burst, limits.routers, self._chance) if routed else _Bucket(rate, limits.burst)
+                )
+                self._shared[table, index, write] = new
                 if limits.banked is not None:
                     new.balance = min(new.size, rate * limits.banked)
                 elif old:  # a change is not a free refill: only added room arrives full
@@ -70,7 +111,7 @@ class Capacity:
 
     def refusal(self, scope: Scope, least: float) -> ServiceError | None:
         for bucket, limit in self._buckets(scope):
-            if bucket.refill() < least - 1e-9:  # a wait of exactly one unit's time must be enough
+            if not bucket.admits(least):
                 limits = self._limits[scope.table, scope.index]
                 reason = reason_for(limit, scope.write, scope.index) if limits.reasons else None
                 # A hot key's code tells the billing mode: it is the table's own code unless that is on demand.
@@ -82,7 +123,7 @@ class Capacity:
 
     def charge(self, scope: Scope, units: float) -> None:
         for bucket, _ in self._buckets(scope):
-            bucket.balance = bucket.refill() - units
+            bucket.take(units)
 
     def _buckets(self, scope: Scope) -> list[tuple[_Bucket, str]]:
         limits = self._limits.get((scope.table, scope.index))

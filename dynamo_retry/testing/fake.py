@@ -1,5 +1,6 @@
 """The object that a test holds."""
 
+import sys
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -29,13 +30,15 @@ class FakeDynamoDB(Faults):
     It answers from the moment it is made until `close()` or the end of its `with` block.
     """
 
+    _port: int | None = None  # in process, each fake has one of its own unless this is set
+
     def __init__(self, http: bool = False, seed: int = 0, record: bool = True) -> None:
         super().__init__(http, seed)
         self.requests: list[Request] = []
         self._record = record
         self._latency = 0.0
-        self._service = Service()
-        self._transport = Server(self._respond) if http else InProcess(self._respond)
+        self._service = Service(seed)
+        self._transport = Server(self._respond) if http else InProcess(self._respond, self._port)
         self.endpoint_url = self._transport.url
 
     def __enter__(self) -> "FakeDynamoDB":
@@ -77,6 +80,13 @@ class FakeDynamoDB(Faults):
     def latency(self, seconds: float) -> None:
         checks.amount("latency", seconds)
         self._latency = seconds
+
+    def drop_packets(self, seconds: float) -> None:
+        """The connections that are open now lose every packet for so long, while new ones work."""
+        checks.amount("seconds", seconds)
+        if not isinstance(self._transport, Server) or sys.platform != "linux":
+            raise ValueError("drop_packets() needs http=True, and Linux")
+        self._transport.drop_packets(seconds)
 
     def session(self) -> Any:
         """A new boto3 session, with fake credentials, whose clients come here."""
@@ -141,10 +151,11 @@ class FakeDynamoDB(Faults):
         limit: str = PROVISIONED,
         reasons: bool = True,
         banked: float | None = None,
+        routers: int = 1,
     ) -> None:
         """Replace the limits of a table, or of one global index, in units a second. None is unlimited."""
         checks.text("table", table)
-        table, limits = table_name(table), Limits(read, write, per_key, burst, limit, reasons, banked)
+        table, limits = table_name(table), Limits(read, write, per_key, burst, limit, reasons, banked, routers)
         with self._lock:
             try:
                 known = [each.name for each in self._service.store.table(table).global_indexes]

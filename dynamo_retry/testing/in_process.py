@@ -23,9 +23,9 @@ _endpoints: dict[str, Responder] = {}
 
 
 class InProcess:
-    def __init__(self, respond: Responder) -> None:
+    def __init__(self, respond: Responder, port: int | None) -> None:
         with _lock:
-            self.url = f"http://127.0.0.1:{next(_ports)}"
+            self.url = f"http://127.0.0.1:{port or next(_ports)}"
             _endpoints[self.url] = respond
             if not hasattr(URLLib3Session.send, "fake_dynamodb"):
                 _intercept()
@@ -53,10 +53,9 @@ def _intercept() -> None:
 
 
 def _read_timeout(session: Any, request: Any) -> float:
-    """What a real connection would be given. The pool has the last word, and asking it opens no socket."""
-    pool = session._manager.connection_from_url(request.url)
+    """What a real connection would be given."""
     asked = (getattr(request, "context", None) or {}).get("read_timeout")
-    timeout = pool._get_timeout(pool.timeout if asked is None else asked).read_timeout
+    timeout = asked or getattr(session._timeout, "read_timeout", session._timeout)
     return timeout if isinstance(timeout, int | float) else _NO_TIMEOUT
 
 

@@ -4,6 +4,7 @@ It works on bare sockets because `http.server` is slow to stop, slow to parse an
 """
 
 import contextlib
+import ctypes
 import io
 import itertools
 import selectors
@@ -13,6 +14,9 @@ import threading
 from http.client import responses
 
 from dynamo_retry.testing.wire import DRIP_BYTES, DRIP_INTERVAL, Reply, Responder
+
+_SO_ATTACH_FILTER, _SO_DETACH_FILTER = 26, 27  # Linux's
+_DROP_ALL = ctypes.create_string_buffer(struct.pack("HBBI", 0x06, 0, 0, 0))  # one BPF instruction: keep 0 bytes
 
 
 class Server:
@@ -41,6 +45,21 @@ class Server:
                 connection.shutdown(socket.SHUT_RDWR)
         for thread in still_open.values():
             thread.join()
+
+    def drop_packets(self, seconds: float) -> None:
+        connections = list(self._open.copy())
+
+        def set_all(option: int, value: bytes | int) -> None:
+            for connection in connections:
+                with contextlib.suppress(OSError):  # it has been closed
+                    connection.setsockopt(socket.SOL_SOCKET, option, value)
+
+        def lift() -> None:
+            self._closed.wait(seconds)
+            set_all(_SO_DETACH_FILTER, 0)
+
+        set_all(_SO_ATTACH_FILTER, struct.pack("HP", 1, ctypes.addressof(_DROP_ALL)))
+        threading.Thread(target=lift, name="fake-dynamodb", daemon=True).start()
 
     def _accept(self) -> None:
         numbers = itertools.count(1)

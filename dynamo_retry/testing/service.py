@@ -13,7 +13,7 @@ from dynamo_retry.testing.tokens import Tokens
 from dynamo_retry.testing.wire import Json, ServiceError, cancelled, invalid
 
 _MOST_ENTRIES = {"BatchWriteItem": 25, "BatchExecuteStatement": 25}
-_MOST_BYTES = 16 * 1024 * 1024
+_MOST_BYTES, _MOST_TRANSACTION_BYTES = 16 * 1024 * 1024, 4 * 1024 * 1024
 
 
 @dataclass(frozen=True)
@@ -27,9 +27,9 @@ class Cut:
 class Service:
     """Not thread-safe."""
 
-    def __init__(self) -> None:
+    def __init__(self, seed: int) -> None:
         self.store = Store()
-        self.capacity = Capacity()
+        self.capacity = Capacity(seed)
         self.counts = Counts()
         self.tokens = Tokens()
 
@@ -70,6 +70,8 @@ class Service:
         """What rejects the whole call, however little of it there is capacity for."""
         if not 1 <= len(entries) <= (most := _MOST_ENTRIES.get(operation, 100)):
             raise invalid(f"Too {'many' if entries else 'few'} items for the {operation} call: it takes 1 to {most}")
+        if operation in TRANSACTIONS and sum(units.size(each.attributes) for each in entries) > _MOST_TRANSACTION_BYTES:
+            raise invalid("Transaction request cannot be larger than 4 MB")
         if entries[0].action == "Statement":
             if len({entry.write for entry in entries}) > 1:
                 raise invalid("Read and write requests together in the same call is not supported.")
@@ -174,6 +176,9 @@ class Service:
         return {"Responses": [] if writes else responses}
 
     def _statement(self, store: Store, meter: Meter, entry: Entry) -> Json:
+        """One of a batch's or a transaction's."""
+        if not entry.write and "Key" not in rewritten(store, entry).params:
+            raise invalid("Select statements within a batch or a transaction must specify the primary key")
         items = perform(store, meter, "ExecuteStatement", entry.params, [entry])["Items"]
         return {"Item": items[0]} if items else {}
 

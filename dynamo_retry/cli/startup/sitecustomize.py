@@ -34,6 +34,9 @@ def _wait_for_a_session(botocore: Any) -> None:
 def _register(dynamo_retry: Any) -> None:
     """Before the program can, so that its own register() replaces this one."""
     try:
+        from dynamo_retry.cli import ledger
+
+        ledger.attach()
         dynamo_retry.register()
     except Exception as error:
         _warn(error)

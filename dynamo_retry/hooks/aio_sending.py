@@ -1,0 +1,172 @@
+"""An asyncio request on its connection: waits out silence, and races a silent read against a second copy.
+
+The first attempt runs in the caller's own task, watched by an alarm. Only a copy gets a task of its own.
+"""
+
+import asyncio
+import contextlib
+import math
+import socket
+import sys
+from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
+from typing import Any, Protocol
+
+from botocore.exceptions import ConnectionClosedError, ReadTimeoutError
+
+from dynamo_retry import clock
+from dynamo_retry.hooks import silence
+from dynamo_retry.hooks.aio_alarm import Alarm
+from dynamo_retry.hooks.wire import Wire
+from dynamo_retry.policy.classification import DeadConnection
+
+if sys.version_info >= (3, 11):
+    from asyncio import timeout
+
+    def _expire(scope: Any) -> None:
+        scope.reschedule(0)
+else:  # aiohttp brings it
+    from async_timeout import timeout
+
+    def _expire(scope: Any) -> None:
+        scope.update(0)
+
+
+Send = Callable[[Any], Awaitable[Any]]
+
+_TIMER_ERROR = 0.002  # seconds by which one may fire early
+
+
+class Backend(Protocol):
+    """An HTTP library. It calls a leg's `depart()` once that has a connection."""
+
+    alarm: Alarm
+
+    def send_first(self, leg: "Leg", send: Send, request: Any) -> Awaitable[Any]: ...
+
+    def send_copy(self, leg: "Leg", send: Send, request: Any) -> Awaitable[Any]:
+        """Gives None if no copy may be sent."""
+
+
+class Leg:
+    """One copy of a request, on one connection."""
+
+    _transport: Any = None  # asyncio's, where the HTTP library shows it
+    _socket: Any = None
+
+    def __init__(self, wire: Wire) -> None:
+        self.wire = wire
+
+    def depart(self, transport: Any, now: float) -> None:
+        if transport is not None:
+            self._transport, self._socket = transport, transport.get_extra_info("socket")
+
+    def is_dead(self, silent: float) -> bool:
+        return self._socket is not None and silence.is_dead(self._socket, silent, self.wire.attempt)
+
+    def reset(self) -> None:
+        """asyncio would go on writing what is buffered. One that is not closing is back in the pool, and stays."""
+        if self._socket is not None and self._transport.is_closing():
+            silence.reset_on_close(self._socket)
+            with contextlib.suppress(OSError):
+                self._socket.shutdown(socket.SHUT_RDWR)
+
+
+class Sending(Leg):
+    """The first attempt."""
+
+    _scope: Any = None  # interrupts it
+    _queue_timer: asyncio.TimerHandle | None = None
+    _copy: "asyncio.Task[Any] | None" = None
+    _ending: Callable[[], Any] | None = None  # why it was interrupted: returns a response, or raises
+    _excused = False
+    _silent = _planned = 0.0
+
+    def __init__(self, wire: Wire, request: Any, send: Send, backend: Backend) -> None:
+        self.wire, self._request, self._send, self._backend = wire, request, send, backend
+        self._cutoff, self._hedge_after = wire.attempt.cutoff, wire.attempt.permit.hedge_after
+
+    async def run(self) -> Any:
+        token = current.set(self)
+        if self._cutoff < math.inf:
+            self._queue_timer = asyncio.get_running_loop().call_later(self._cutoff - clock.now(), self._give_up)
+        try:
+            async with timeout(None) as self._scope:
+                try:
+                    return await self._backend.send_first(self, self._send, self._request)
+                except BaseException as error:
+                    self.reset()
+                    if isinstance(error, Exception) and self._copy and (response := await self._copy):
+                        return response
+                    raise
+        except asyncio.TimeoutError:
+            if self._ending is None:
+                raise
+            return self._ending()
+        finally:
+            current.reset(token)
+            self._scope = None
+            self._backend.alarm.clear(self._look)
+            if self._queue_timer:
+                self._queue_timer.cancel()
+            if self._copy and self._copy.cancel():
+                await asyncio.wait([self._copy])
+
+    def depart(self, transport: Any, now: float) -> None:
+        self.wire.depart(now)
+        super().depart(transport, now)
+        if self._queue_timer:
+            self._queue_timer.cancel()
+        self._plan(now)
+
+    def _give_up(self) -> None:
+        """It never got a connection."""
+        self._interrupt(lambda: _raise(self.wire.give_up()))
+
+    def _plan(self, now: float) -> None:
+        rules, silent = self.wire.attempt.rules, self._silent
+        until = min(self._hedge_after, rules.read_timeout if rules.has_own_timeout else math.inf)
+        self._planned = min(until, silent + self._cutoff - now, silent + silence.until_next_check(silent))
+        self._backend.alarm.set(self._look, self._planned - silent)
+
+    def _look(self) -> None:
+        """Counts the silence that was planned, and not the time that a blocked event loop added."""
+        now, rules, self._silent = clock.now(), self.wire.attempt.rules, self._planned
+        if now > self._cutoff + silence.GRACE_SECONDS and not self._excused:  # the reply may be waiting to be read
+            self._cutoff, self._excused = now + silence.GRACE_SECONDS, True
+        if now >= self._cutoff - _TIMER_ERROR or (rules.has_own_timeout and self._silent >= rules.read_timeout):
+            self._interrupt(lambda: _raise(ReadTimeoutError(endpoint_url=self._request.url, error=TimeoutError())))
+        elif self.is_dead(self._silent):
+            error = ConnectionClosedError(endpoint_url=self._request.url, request=self._request, error=DeadConnection())
+            self._interrupt(lambda: _raise(error))
+        else:
+            if self._silent >= self._hedge_after:
+                self._hedge_after, self._copy = math.inf, asyncio.ensure_future(self._race())
+            self._plan(now)
+
+    async def _race(self) -> Any:
+        """The copy's response if it is good, and otherwise None."""
+        leg = Leg(self.wire)
+        current.set(leg)
+        try:
+            response = await self._backend.send_copy(leg, self._send, self._request)
+            if response and self.wire.offer_copy(response, await response.content):
+                self._interrupt(lambda: response)
+                return response
+        except BaseException as error:
+            leg.reset()
+            if not isinstance(error, Exception):
+                raise
+        return None
+
+    def _interrupt(self, ending: Callable[[], Any]) -> None:
+        if self._scope and not self._ending:
+            self._ending = ending
+            _expire(self._scope)
+
+
+def _raise(error: Exception) -> None:
+    raise error
+
+
+current: ContextVar[Leg | None] = ContextVar("dynamo_retry.leg", default=None)
