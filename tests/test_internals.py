@@ -41,7 +41,13 @@ ATTRIBUTES = [
     "refreshable._access_key",
     "refreshable._account_id",
 ]
-AIO_ATTRIBUTE = "client._endpoint.http_session._get_session"
+AIO_ATTRIBUTES = [
+    "http._create_connector",
+    "http._sessions",
+    "http._proxy_config.proxy_url_for",
+    "http._proxy_config.proxy_headers_for",
+    "connector._limit",
+]
 POOL_METHODS = {  # and the parameters that they are called with
     "_get_conn": ["timeout"],
     "_put_conn": ["conn"],
@@ -93,9 +99,9 @@ def test_the_aiobotocore_attributes_exist(db):
 
     async def look():
         async with session.create_client("dynamodb", endpoint_url=db.endpoint_url) as client:
-            get_session = reach({"client": client}, AIO_ATTRIBUTE)
-            assert inspect.iscoroutinefunction(get_session), gone(f"{AIO_ATTRIBUTE} being a coroutine function")
-            return reach({"aiohttp": await get_session(None)}, "aiohttp.connector._limit")
+            http = client._endpoint.http_session
+            roots = {"http": http, "connector": (await http._get_session(None)).connector}
+            return [reach(roots, path) for path in AIO_ATTRIBUTES][-1]
 
     assert asyncio.run(look()) == 10, gone("the connector's _limit being its number of connections")
 
@@ -150,7 +156,7 @@ def test_every_private_name_in_the_hooks_is_listed_here():
     nodes = list(ast.walk(ast.parse((HOOKS / "internals.py").read_text())))
     used = private(node.attr for node in nodes if isinstance(node, ast.Attribute))
     used |= private(node.value for node in nodes if isinstance(node, ast.Constant))
-    listed = private(name for path in [*ATTRIBUTES, AIO_ATTRIBUTE] for name in path.split("."))
-    assert used | {"_new_conn"} == listed | {"_limit"}  # that is looked for with aiobotocore's, above
+    listed = private(name for path in [*ATTRIBUTES, *AIO_ATTRIBUTES] for name in path.split("."))
+    assert used | {"_new_conn"} == listed
     assert private(vars(sockets._Pool)) & set(dir(HTTPSConnectionPool)) == set(POOL_METHODS)
     assert private(vars(sockets._Connection)) & set(dir(AWSHTTPConnection)) == {"_new_conn"}

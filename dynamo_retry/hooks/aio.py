@@ -16,6 +16,8 @@ class AsyncClientHooks(ClientHooks):
     asynchronous = True
 
     async def _make_request(self, make_request: internals.Handler, model: Any, request_dict: dict[str, Any]) -> Any:
+        if waiting := self._begin(model, request_dict):
+            await waiting
         while True:
             try:
                 return await make_request(model, request_dict)

@@ -20,21 +20,10 @@ from dynamo_retry.hooks.aio_alarm import Alarm
 from dynamo_retry.hooks.wire import Wire
 from dynamo_retry.policy.classification import DeadConnection
 
-if sys.version_info >= (3, 11):
-    from asyncio import timeout
-
-    def _expire(scope: Any) -> None:
-        scope.reschedule(0)
-else:  # aiohttp brings it
-    from async_timeout import timeout
-
-    def _expire(scope: Any) -> None:
-        scope.update(0)
-
-
 Send = Callable[[Any], Awaitable[Any]]
 
 _TIMER_ERROR = 0.002  # seconds by which one may fire early
+_COUNTS_CANCELLATIONS = sys.version_info >= (3, 11)
 
 
 class Backend(Protocol):
@@ -48,34 +37,42 @@ class Backend(Protocol):
         """Gives None if no copy may be sent."""
 
 
+class Connection:
+    """One of the HTTP library's connections, where that shows them."""
+
+    def __init__(self, transport: Any, now: silence.Moment) -> None:
+        self._transport, self.socket, self.used = transport, transport.get_extra_info("socket"), now
+
+    def reset(self) -> None:
+        """asyncio would go on writing what is buffered. One that is not closing is back in the pool, and stays."""
+        if self._transport.is_closing():
+            silence.reset_on_close(self.socket)
+            with contextlib.suppress(OSError):
+                self.socket.shutdown(socket.SHUT_RDWR)
+
+
 class Leg:
     """One copy of a request, on one connection."""
 
-    _transport: Any = None  # asyncio's, where the HTTP library shows it
-    _socket: Any = None
+    is_copy = True
+    _connection: Connection | None = None
 
     def __init__(self, wire: Wire) -> None:
         self.wire = wire
 
-    def depart(self, transport: Any, now: float) -> None:
-        if transport is not None:
-            self._transport, self._socket = transport, transport.get_extra_info("socket")
-
-    def is_dead(self, silent: float) -> bool:
-        return self._socket is not None and silence.is_dead(self._socket, silent, self.wire.attempt)
+    def depart(self, connection: Connection | None, now: float) -> None:
+        self._connection = connection
 
     def reset(self) -> None:
-        """asyncio would go on writing what is buffered. One that is not closing is back in the pool, and stays."""
-        if self._socket is not None and self._transport.is_closing():
-            silence.reset_on_close(self._socket)
-            with contextlib.suppress(OSError):
-                self._socket.shutdown(socket.SHUT_RDWR)
+        if self._connection:
+            self._connection.reset()
 
 
 class Sending(Leg):
     """The first attempt."""
 
-    _scope: Any = None  # interrupts it
+    is_copy = False
+    _task: Any = None  # the caller's, while that waits here
     _queue_timer: asyncio.TimerHandle | None = None
     _copy: "asyncio.Task[Any] | None" = None
     _ending: Callable[[], Any] | None = None  # why it was interrupted: returns a response, or raises
@@ -87,34 +84,35 @@ class Sending(Leg):
         self._cutoff, self._hedge_after = wire.attempt.cutoff, wire.attempt.permit.hedge_after
 
     async def run(self) -> Any:
-        token = current.set(self)
+        """It is interrupted as `asyncio.timeout` would do it, which Python 3.10 does not have."""
+        token, self._task = current.set(self), asyncio.current_task()
+        cancellations = self._task.cancelling() if _COUNTS_CANCELLATIONS else 0
         if self._cutoff < math.inf:
             self._queue_timer = asyncio.get_running_loop().call_later(self._cutoff - clock.now(), self._give_up)
         try:
-            async with timeout(None) as self._scope:
-                try:
-                    return await self._backend.send_first(self, self._send, self._request)
-                except BaseException as error:
-                    self.reset()
-                    if isinstance(error, Exception) and self._copy and (response := await self._copy):
-                        return response
-                    raise
-        except asyncio.TimeoutError:
-            if self._ending is None:
+            try:
+                return await self._backend.send_first(self, self._send, self._request)
+            except BaseException as error:
+                self.reset()
+                if isinstance(error, Exception) and self._copy and (response := await self._copy):
+                    return response
+                raise
+        except (asyncio.CancelledError, Exception):
+            if self._ending is None or (_COUNTS_CANCELLATIONS and self._task.uncancel() > cancellations):
                 raise
             return self._ending()
         finally:
             current.reset(token)
-            self._scope = None
+            self._task = None
             self._backend.alarm.clear(self._look)
             if self._queue_timer:
                 self._queue_timer.cancel()
             if self._copy and self._copy.cancel():
                 await asyncio.wait([self._copy])
 
-    def depart(self, transport: Any, now: float) -> None:
+    def depart(self, connection: Connection | None, now: float) -> None:
         self.wire.depart(now)
-        super().depart(transport, now)
+        self._connection = connection
         if self._queue_timer:
             self._queue_timer.cancel()
         self._plan(now)
@@ -136,7 +134,7 @@ class Sending(Leg):
             self._cutoff, self._excused = now + silence.GRACE_SECONDS, True
         if now >= self._cutoff - _TIMER_ERROR or (rules.has_own_timeout and self._silent >= rules.read_timeout):
             self._interrupt(lambda: _raise(ReadTimeoutError(endpoint_url=self._request.url, error=TimeoutError())))
-        elif self.is_dead(self._silent):
+        elif self._connection and silence.is_dead(self._connection.socket, self._silent, self.wire.attempt):
             error = ConnectionClosedError(endpoint_url=self._request.url, request=self._request, error=DeadConnection())
             self._interrupt(lambda: _raise(error))
         else:
@@ -160,9 +158,9 @@ class Sending(Leg):
         return None
 
     def _interrupt(self, ending: Callable[[], Any]) -> None:
-        if self._scope and not self._ending:
+        if self._task and not self._ending:
             self._ending = ending
-            _expire(self._scope)
+            self._task.cancel()
 
 
 def _raise(error: Exception) -> None:

@@ -5,7 +5,6 @@ import importlib
 import math
 import sys
 import time
-import weakref
 from typing import Any
 
 from botocore.exceptions import ConnectTimeoutError, ReadTimeoutError
@@ -13,7 +12,9 @@ from botocore.exceptions import ConnectTimeoutError, ReadTimeoutError
 from dynamo_retry import clock
 from dynamo_retry.hooks import aio_sending, internals, silence, wire
 from dynamo_retry.hooks.aio_alarm import Alarm
-from dynamo_retry.hooks.aio_sending import Send, Sending
+from dynamo_retry.hooks.aio_sending import Connection, Send, Sending
+
+_KEY = "dynamo_retry.connection"
 
 
 def install(http: Any, connections: int | None) -> "Transport":
@@ -62,8 +63,8 @@ class _Aiohttp(Transport):
 
     def __init__(self, http: Any, connections: int) -> None:
         self.alarm = Alarm()
-        self._used: weakref.WeakKeyDictionary[Any, silence.Moment] = weakref.WeakKeyDictionary()
         internals.wrap_aiohttp_connect(http, self._connect)
+        internals.remember_proxies(http)
 
     def send_first(self, leg: Any, send: Send, request: Any) -> Any:
         return send(request)
@@ -75,20 +76,21 @@ class _Aiohttp(Transport):
         leg = aio_sending.current.get()
         if leg is None:
             return await connect(*args, **kwargs)
-        copy = not isinstance(leg, Sending)
         while True:
-            if copy:
+            if leg.is_copy:
                 with internals.one_more_connection(connector):  # the others may be just as silent
                     connection = await connect(*args, **kwargs)
             else:
                 connection = await connect(*args, **kwargs)
-            now, used = (clock.now(), time.time()), self._used.get(connection.protocol)
-            if not (used and silence.is_too_idle(used, now, leg.wire.attempt, copy)):
+            now, notes = (clock.now(), time.time()), vars(connection.protocol)  # only the protocol is pooled
+            if (own := notes.get(_KEY)) is None:
+                own = notes[_KEY] = Connection(connection.transport, now)
+            if not silence.is_too_idle(own.used, now, leg.wire.attempt, leg.is_copy):
                 break
             connection.close()
-        self._used[connection.protocol] = now
         try:
-            leg.depart(connection.transport, now[0])
+            own.used = now
+            leg.depart(own, now[0])
         except TimeoutError:
             connection.release()
             raise

@@ -53,7 +53,6 @@ class ClientHooks:
         events.unregister(f"needs-retry.{service}", unique_id=f"retry-config-{service}")
         events.register(f"needs-retry.{service}", self.needs_retry, unique_id=f"retry-config-{service}")
         events.register_last(f"before-parameter-build.{service}", self.keep_params)
-        events.register_last(f"before-call.{service}", self.before_call)
         events.register_first("before-parse.*.*", self.before_parse)  # the earliest place: others may edit the body
         events.register_first(f"after-call.{service}", self.after_call)  # before the resource layer converts values
         events.register_first(f"after-call-error.{service}", self.after_call_error)
@@ -69,7 +68,9 @@ class ClientHooks:
     def keep_params(self, params: dict[str, Any], context: dict[str, Any], **_: Any) -> None:
         context[_PARAMS] = params  # so that the body need not be parsed
 
-    def before_call(self, model: Any, params: dict[str, Any], context: dict[str, Any], **_: Any) -> Any:
+    def _begin(self, model: Any, params: dict[str, Any]) -> Any:
+        """Takes the call to its first attempt. One that Stubber answers never gets here."""
+        context = params["context"]
         context[_OUTER] = wire.current.get()
         request = None
         if (own_params := context.pop(_PARAMS, None)) is not None:
@@ -141,8 +142,6 @@ class ClientHooks:
         driver = _end(context, succeeded=False)
         if driver is None:
             return
-        if driver.ending is None:  # a test's own mock has taken the place of `_make_request`
-            driver.advance(self._interruption(driver, exception, may_retry=False))
         error = None if driver.count_if_healthy() else results.conclude(driver, self._client())
         if error and error is not exception:
             raise error
@@ -179,6 +178,7 @@ class ClientHooks:
 
     def _make_request(self, make_request: internals.Handler, model: Any, request_dict: dict[str, Any]) -> Any:
         """Around botocore's loop, for what no event can do: retry an error that left it, or answer in its place."""
+        self._begin(model, request_dict)
         while True:
             try:
                 return make_request(model, request_dict)
@@ -193,16 +193,16 @@ class ClientHooks:
             raise error
         if driver.ending:
             return _respond_or_raise(driver, error)
-        return self._advance(driver, self._interruption(driver, error, may_retry=True), _respond_or_raise, error)
+        return self._advance(driver, self._interruption(driver, error), _respond_or_raise, error)
 
-    def _interruption(self, driver: Driver, error: Exception, *, may_retry: bool) -> object:
+    def _interruption(self, driver: Driver, error: Exception) -> object:
         """What to tell a life that was waiting for an outcome when botocore raised."""
         latest = driver.call.progress.failure if driver.life else None
         if latest and error is latest.error:  # another `needs-retry` handler has overruled us
             return Halt(Stop.ATTEMPTS)
         failure = replies.of_stray_error(driver.wire, error, driver.model)
         unsent = failure.kind is Kind.UNREACHABLE and not driver.wire.reply  # credentials could not be renewed
-        if may_retry and (unsent or not failure.is_local):
+        if unsent or not failure.is_local:
             return driver.outcome(failure, {})
         return Halt(Stop.PERMANENT, failure)
 

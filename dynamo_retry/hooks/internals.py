@@ -1,11 +1,12 @@
 """Every private attribute of botocore and aiobotocore that the library touches. A test looks for each one."""
 
 import copy
+import inspect
 import uuid
 import weakref
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 Handler = Callable[..., Any]
@@ -114,16 +115,31 @@ def remember_pools(http: Any) -> None:
     wrap_method(http._manager, "connection_from_url", connection_from_url)
 
 
+def remember_proxies(http: Any) -> None:
+    """Likewise, aiobotocore parses the URL twice for each request to find its proxy, which never changes."""
+    config = http._proxy_config
+    config.proxy_url_for = lru_cache(config.proxy_url_for)
+    headers_for = lru_cache(config.proxy_headers_for)
+    config.proxy_headers_for = lambda url: dict(headers_for(url))  # the caller adds to them
+
+
 def wrap_aiohttp_connect(http: Any, wrapper: Handler) -> None:
     """`wrapper(connector, connect, *arguments)` goes around the `connect` of each connector that `http` makes."""
 
-    async def get_session(get: Handler, *args: Any) -> Any:
-        session = await get(*args)
-        if "connect" not in vars(connector := session.connector):
-            connector.connect = partial(wrapper, connector, connector.connect)
-        return session
+    def wrap(connector: Any) -> Any:
+        connector.connect = partial(wrapper, connector, connector.connect)
+        return connector
 
-    wrap_method(http, "_get_session", get_session)
+    async def wrap_when_made(making: Awaitable[Any]) -> Any:
+        return wrap(await making)
+
+    def create_connector(create: Handler, *args: Any) -> Any:
+        made = create(*args)
+        return wrap_when_made(made) if inspect.isawaitable(made) else wrap(made)  # aiobotocore 2 does not await it
+
+    for session in (http._sessions or {}).values():
+        wrap(session.connector)
+    wrap_method(http, "_create_connector", create_connector)
 
 
 @contextmanager
