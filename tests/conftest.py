@@ -1,7 +1,9 @@
 import os
 import random
+from contextlib import ExitStack
 
 import pytest
+from stacks import STACKS, connected
 
 from dynamo_retry.testing import FakeDynamoDB
 
@@ -33,3 +35,12 @@ def server(instant_retries):
     with FakeDynamoDB(http=True) as fake:
         fake.create_table("orders")
         yield fake
+
+
+@pytest.fixture(params=STACKS)
+def either(request, server):
+    """Makes registered clients of `server`, or of a URL that leads there: boto3's, and then aiobotocore's."""
+    with ExitStack() as clients:
+        yield lambda url=None, **more: clients.enter_context(
+            connected(request.param, url or server.endpoint_url, **more)
+        )

@@ -7,6 +7,7 @@ import socketserver
 import ssl
 import tempfile
 import threading
+import time
 from contextlib import ExitStack, contextmanager, suppress
 from ipaddress import ip_address
 from pathlib import Path
@@ -97,6 +98,18 @@ def proxy(url):
 
 
 @contextmanager
+def slow_link(url, bytes_a_second):
+    """`url` behind a link that takes requests at this rate."""
+
+    def handle(connection):
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 16384)
+        _relay(connection, url, 1 / bytes_a_second)
+
+    with _serving(handle) as port:
+        yield f"http://127.0.0.1:{port}"
+
+
+@contextmanager
 def _serving(handle):
     def handler(connection, *_):
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -112,10 +125,11 @@ def _serving(handle):
             server.shutdown()
 
 
-def _relay(near, url):
+def _relay(near, url, seconds_a_byte=0.0):
     with socket.create_connection(("127.0.0.1", urlsplit(url).port)) as far:
         while ready := select.select([near, far], [], [], 60)[0]:
             source, sink = (near, far) if ready[0] is near else (far, near)
             if not (data := source.recv(65536)):
                 return
+            time.sleep(len(data) * seconds_a_byte * (source is near))
             sink.sendall(data)

@@ -8,6 +8,7 @@ from botocore.config import Config
 from botocore.exceptions import ClientError, ReadTimeoutError
 
 import dynamo_retry
+from dynamo_retry import OutcomeUnknown, clock
 
 KEY = {"pk": {"S": "a"}}
 KEYS = [{"pk": {"S": name}} for name in "abc"]
@@ -158,3 +159,24 @@ def test_no_wait_at_all_does_not_spin(db, client):
     with pytest.raises(ClientError), dynamo_retry.override(max_delay=0):
         client.get_item(TableName="orders", Key=KEY)
     assert len(db.requests) < 200
+
+
+class SoftTimeLimitError(Exception):
+    """What a task queue's signal handler raises wherever the program happens to be."""
+
+
+def interrupt(*_):
+    raise SoftTimeLimitError
+
+
+@pytest.mark.parametrize("where", ["sleep", "wait"])
+@pytest.mark.parametrize("in_doubt", [False, True])
+def test_an_exception_between_attempts_ends_the_call(db, monkeypatch, where, in_doubt):
+    client = db.resource().meta.client
+    dynamo_retry.register(client, wait=interrupt if where == "wait" else lambda _: 1)
+    if where == "sleep":
+        monkeypatch.setattr(clock, "sleep", interrupt)
+    db.lose_reply() if in_doubt else db.throttle()
+    with pytest.raises(OutcomeUnknown if in_doubt else SoftTimeLimitError):
+        client.put_item(TableName="orders", Item={"pk": "a"}, ConditionExpression="attribute_not_exists(pk)")
+    assert len(db.requests) == 1

@@ -30,7 +30,7 @@ class Deadline:
             self.cutoff = min(self._block_end, now + self._rules.deadline)
 
     def renew_allowance(self) -> None:
-        """The call is moving up among those that are throttled."""
+        """The throttled calls that it waits among are being served."""
         self._spent = 0.0
 
     def count_wait(self, seconds: float) -> None:

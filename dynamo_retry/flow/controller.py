@@ -56,7 +56,7 @@ class Window:
 
     def __init__(self, start: float, item_units: float = 0.0) -> None:
         self.start, self.item_units = start, item_units
-        self._accepted = self._refused = 0.0  # units
+        self._accepted = self._refused = self.largest_refused = 0.0  # units
 
     @property
     def accepted(self) -> float:
@@ -72,6 +72,7 @@ class Window:
 
     def refuse(self, sample: Sample) -> None:
         self._refused += sample.units
+        self.largest_refused = max(self.largest_refused, sample.units)
         self.item_units = max(self.item_units, sample.units / sample.items)
 
     def share(self, now: float) -> float:

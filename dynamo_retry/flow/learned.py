@@ -23,6 +23,7 @@ from dynamo_retry.flow.controller import Sample, Window
 
 _MEASURING_SECONDS = 0.4
 _AMPLE_REFUSED, _AMPLE_ACCEPTED = 40, 8  # items; with these a busy process need not measure for so long
+_LONGEST_TRUSTED_GAP = 2.0  # seconds; a rate that leaves more between two batches must have been measured for as long
 _CROWDED = 0.25  # the throttle ratio from which pacing is worth a try
 _ASIDE_SECONDS, _LONG_ASIDE_SECONDS = 5.0, 15.0  # it ends at a multiple of the first, or from the second time the other
 
@@ -33,6 +34,7 @@ _ROUGH_FLOOR_SECONDS = 90.0  # a floor from a moment's measurement is not sat on
 # The rate doubles in the probe's time, on a cubic curve, so an unchanged table throttles again after 60% of it.
 _FAST_PROBE = 1.5  # seconds, while the share is in doubt
 _PROBE_ITEMS, _SHORTEST_PROBE, _LONGEST_PROBE = 100, 3.0, 20.0  # otherwise the time for so many items, within these
+_TRUST = 6  # and at most this many times as long as the pacing has lasted, since an early cut rests on little
 _FAIRNESS = 0.25  # items a second that every probe adds, which draws a fleet's processes towards equal shares
 
 # Processes that all pace see a throttle ratio below the first of these, and fewer throttles a second than the second.
@@ -129,9 +131,11 @@ class LearnedRate:
         ample = rough and window.refused >= _AMPLE_REFUSED and window.accepted >= _AMPLE_ACCEPTED
         if not ((ample or now >= self._measured_at) and window.accepted and sample.sent_at > window.start):
             return
+        baseline = window.share(sample.sent_at)  # what was sent after this request has not been answered yet
+        if window.largest_refused / baseline > max(now - window.start, _LONGEST_TRUSTED_GAP):
+            return
         total = window.accepted + window.refused
         if window.refused - math.sqrt(window.refused) >= _CROWDED * total:  # by a standard deviation
-            baseline = window.share(sample.sent_at)  # what was sent after this request has not been answered yet
             self._state, self._trial = State.PACING, _Trial(baseline, window.accepted, rough, sample.live_waiting, now)
             self._pace_at(_MARGIN * baseline, _FAST_PROBE, now)
         elif total >= _AMPLE_REFUSED:
@@ -141,7 +145,7 @@ class LearnedRate:
         floor = self._trial.floor
         rate = max(floor, _MARGIN * min(self.rate, self._window.share(now)))
         if not self._alone:
-            seconds = _PROBE_ITEMS * self._window.item_units / rate
+            seconds = min(_PROBE_ITEMS * self._window.item_units / rate, _TRUST * (now - self._trial.started))
             self._pace_at(rate, min(max(seconds, _SHORTEST_PROBE), _LONGEST_PROBE), now)
         elif rate > floor or self._is_busy():
             self._pace_at(rate, _FAST_PROBE, now)

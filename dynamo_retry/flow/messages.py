@@ -72,7 +72,7 @@ class Receipt(NamedTuple):
     """What the caller should know once its permit is settled."""
 
     turn: Turn = Turn()
-    advanced: bool = False  # throttled calls that were ahead of it have been served
+    advanced: bool = False  # other throttled calls have been served since its last attempt
     futile: bool = False  # the outage has gone on for longer than this call would wait
     outages: Sequence[Outage] = ()
     items: int = 0  # of paced work that it got done

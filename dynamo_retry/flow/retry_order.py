@@ -11,14 +11,16 @@ from typing import NamedTuple
 _MOST_CALLS = 1024  # the younger ones just back off
 _GONE_SECONDS = 2.0  # a call that has not been refused for so long has given up, or is waiting at a pacer
 _EAGERNESS = 0.5  # of the time until its turn, that a call waits: some retries are refused, so more must be sent
+_UNLUCKY_ROUNDS = 10  # a call that all the others have passed so often is not just unlucky: its partition is starved
 _MEMORY = 8  # departures that the interval between them averages over
 
 
 class _Place(NamedTuple):
-    """Where a call stood at its last refusal."""
+    """When a call was last refused, and how many calls had departed by its first refusal and by its last."""
 
-    rank: int
     at: float
+    first: int
+    last: int
 
 
 class RetryOrder:
@@ -27,7 +29,7 @@ class RetryOrder:
     def __init__(self, now: float) -> None:
         self._order: list[int] = []  # their seniorities, the oldest first
         self._places: dict[int, _Place] = {}
-        self._interval, self._departed_at = 0.0, now
+        self._interval, self._departed_at, self._departures = 0.0, now, 0
 
     def is_empty(self, now: float) -> bool:
         while self._order and now - self._places[self._order[0]].at > _GONE_SECONDS:
@@ -38,7 +40,7 @@ class RetryOrder:
         return 0 if self.is_empty(now) else len(self._order) - (call in self._places)
 
     def refused(self, call: int, now: float) -> tuple[float, bool]:
-        """Seconds until its turn, and whether it has moved up since its last refusal."""
+        """Seconds until its turn, and whether others have been served since its last refusal."""
         if self.is_empty(now):
             self._departed_at = now
         rank, before = bisect.bisect_left(self._order, call), self._places.get(call)
@@ -46,15 +48,18 @@ class RetryOrder:
             if len(self._order) >= _MOST_CALLS:
                 return math.inf, False
             self._order.insert(rank, call)
-        self._places[call] = _Place(rank, now)
+            before = _Place(now, self._departures, self._departures)
+        self._places[call] = _Place(now, before.first, self._departures)
+        moving = before.last < self._departures <= before.first + _UNLUCKY_ROUNDS * len(self._order)
         # While nobody gets through, the turns move ever further off, and backoff takes over.
         interval = max(self._interval, now - self._departed_at)
         known = self._interval and len(self._order) > 1
-        return _EAGERNESS * (rank + 1) * interval if known else math.inf, before is not None and rank < before.rank
+        return _EAGERNESS * (rank + 1) * interval if known else math.inf, moving
 
     def accepted(self, call: int, now: float) -> None:
         if self._places.pop(call, None):
             self._order.remove(call)
+            self._departures += 1
             gap = now - self._departed_at
             self._interval += (gap - self._interval) / (_MEMORY if self._interval else 1)
             self._departed_at = now

@@ -88,7 +88,7 @@ class Sending(Leg):
         token, self._task = current.set(self), asyncio.current_task()
         cancellations = self._task.cancelling() if _COUNTS_CANCELLATIONS else 0
         if self._cutoff < math.inf:
-            self._queue_timer = asyncio.get_running_loop().call_later(self._cutoff - clock.now(), self._give_up)
+            self._take_over_deadline()
         try:
             try:
                 return await self._backend.send_first(self, self._send, self._request)
@@ -116,6 +116,12 @@ class Sending(Leg):
         if self._queue_timer:
             self._queue_timer.cancel()
         self._plan(now)
+
+    def _take_over_deadline(self) -> None:
+        """From the HTTP library, whose timer would fire after a freeze though the reply has arrived."""
+        self._queue_timer = asyncio.get_running_loop().call_later(self._cutoff - clock.now(), self._give_up)
+        timeout = self.wire.attempt.rules.read_timeout
+        getattr(self._request, "context", {})["read_timeout"] = timeout if timeout < math.inf else None
 
     def _give_up(self) -> None:
         """It never got a connection."""

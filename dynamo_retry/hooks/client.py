@@ -140,7 +140,7 @@ class ClientHooks:
 
     def after_call_error(self, exception: Exception, context: dict[str, Any], **_: Any) -> None:
         driver = _end(context, succeeded=False)
-        if driver is None:
+        if driver is None or driver.ending is None:  # the second, if it was interrupted before its first attempt
             return
         error = None if driver.count_if_healthy() else results.conclude(driver, self._client())
         if error and error is not exception:

@@ -1,5 +1,6 @@
 """Carries one call forward, from one of botocore's events to the next."""
 
+import inspect
 import math
 from typing import Any
 
@@ -76,10 +77,14 @@ class Driver:
         return None
 
     def _take_over(self) -> Life:
-        """Its life, begun if need be: it has left the shortcut, or another handler has had it sent after we stopped."""
+        """Its life, begun at the last attempt if it has none that is running.
+
+        It may have left the shortcut, or been sent again by another handler after we stopped. Or an exception has
+        ended its life, from a signal handler or the user's own `wait`, and it still needs an ending.
+        """
         if self.life is None:
             self.call = begin(*self._origin)
-        if self.life is None or self.ending:
+        if self.life is None or inspect.getgeneratorstate(self.life) == inspect.GEN_CLOSED:
             self.ending, self.life = None, life(self.call, self.wire.attempt)
             next(self.life)
         return self.life

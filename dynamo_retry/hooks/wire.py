@@ -57,7 +57,8 @@ class Wire:
 
     def offer_copy(self, response: Any, body: bytes) -> bool:
         """Whether the copy's reply is good enough to give up the first attempt for."""
-        self.copy_won = response.status_code == 200 and not _unpack(body, response.headers)[1]
+        body, damage = _unpack(body, response.headers)
+        self.copy_won = response.status_code == 200 and not damage and as_object(body) is not None
         return self.copy_won
 
     def inspect(self, reply: dict[str, Any], has_output: bool) -> None:
