@@ -6,12 +6,10 @@ Each table meets one load, in virtual time. AGAINST_STOCK_SEEDS=20 tries every p
 import itertools
 import os
 import random
-import time
 from contextlib import suppress
 from types import SimpleNamespace
 
 import boto3
-import botocore.endpoint
 import pytest
 from botocore.config import Config
 from botocore.exceptions import ClientError
@@ -143,7 +141,6 @@ def run(table, load, contender, seed):
     random.seed(seed)
     with pytest.MonkeyPatch.context() as patch:
         timeline = Timeline(patch)
-        patch.setattr(botocore.endpoint, "time", SimpleNamespace(**vars(time) | {"sleep": timeline.sleep}))
         with FakeDynamoDB(seed=seed, record=False) as db:
             db.create_table("orders", indexes={"by-shard": "shard"})
             db.latency = 0.02

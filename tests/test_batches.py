@@ -451,3 +451,11 @@ def test_memory_does_not_grow_with_the_rounds(db, caller):
     finally:
         tracemalloc.stop()
     assert peak < 3 * 20 * 100_000
+
+
+def test_a_wait_that_looks_at_the_exception_copes_with_a_partial_batch(db):
+    client = db.resource().meta.client
+    register(client, wait=lambda state: len(state.outcome.exception().response["Error"]["Code"]) / 100)
+    db.partial(1)
+    client.batch_write_item(RequestItems={"orders": [{"PutRequest": {"Item": {"pk": name}}} for name in "abc"]})
+    assert len(db.items("orders")) == 3

@@ -1,5 +1,6 @@
 """Each row of the classification table through a real client, and everything that stock botocore retries."""
 
+import io
 import itertools
 import json
 import random
@@ -10,11 +11,13 @@ import time
 import botocore.loaders
 import botocore.session
 import pytest
+import urllib3
 import urllib3.exceptions as http
 from botocore import exceptions as boto
 from botocore import utils
+from botocore.awsrequest import AWSResponse
 from botocore.config import Config
-from botocore.credentials import Credentials
+from botocore.credentials import Credentials, DeferredRefreshableCredentials
 from botocore.retries import standard
 
 from dynamo_retry import OutcomeUnknown, clock, explain, register
@@ -316,3 +319,84 @@ def test_endpoint_discovery_still_replaces_a_stale_endpoint(db, monkeypatch, cod
     client.get_item(**KEY)
     operations = [request.operation for request in db.requests]
     assert (operations.count("DescribeEndpoints"), operations.count("GetItem")) == (2, len(codes) + 1)
+
+
+LASTING = [
+    "Decreases are limited to once in 1 day(s)",
+    "Updates are limited in the 24h window",
+    "The new value is more than twice current value",
+    "The request would have caused the ReadCapacityUnits limit to be exceeded",
+    "The value exceeds TableMaxReadCapacityUnits",
+]
+
+
+@pytest.mark.parametrize("message", LASTING)
+def test_a_quota_that_lasts_for_hours_gets_few_attempts(db, client, message):
+    db.fail("LimitExceededException", message=message, times=None)
+    with pytest.raises(boto.ClientError) as caught:
+        client.update_table(TableName="orders", BillingMode="PAY_PER_REQUEST")
+    assert (len(db.requests), explain(caught.value).retryable) == (3, False)
+
+
+@pytest.mark.parametrize("status", [501, 507, 599])
+def test_any_server_error_is_transient(db, client, status):
+    db.fail("Unheard", status)
+    assert explain(client.get_item(**KEY)).kind == "transient"
+
+
+def test_backups_that_are_not_available_yet_are_waited_for(db, client):
+    ready = clock.now() + 8
+
+    def not_yet(**_):
+        if clock.now() < ready:
+            db.fail("ContinuousBackupsUnavailableException")
+
+    client.meta.events.register("before-sign", not_yet)
+    try:
+        client.update_continuous_backups(
+            TableName="orders", PointInTimeRecoverySpecification={"PointInTimeRecoveryEnabled": True}
+        )
+    finally:
+        client.meta.events.unregister("before-sign", not_yet)
+    assert 3 < len(db.requests) < 12
+
+
+@pytest.mark.parametrize("failures", [1, 10**6])
+def test_a_failed_refresh_of_credentials_sent_nothing(db, failures):
+    session, tries = db.session(), itertools.count()
+
+    def fetch():
+        if next(tries) < failures:
+            raise boto.CredentialRetrievalError(provider="container-role", error_msg="timed out")
+        return {"access_key": "testing", "secret_key": "testing", "token": "t", "expiry_time": "2999-01-01T00:00:00Z"}
+
+    client = db.client(session)
+    client._request_signer._credentials = DeferredRefreshableCredentials(fetch, "container-role")
+    register(client)
+    if failures == 1:
+        client.update_item(**ADD)
+    else:
+        with pytest.raises(boto.CredentialRetrievalError) as caught:
+            client.update_item(**ADD)
+        assert (explain(caught.value).retryable, explain(caught.value).outcome_unknown) == (True, False)
+    assert len(db.requests) == (failures == 1)
+
+
+def test_a_first_call_to_aws_outlasts_a_failure_of_dns(db):
+    client, heals = db.client(endpoint_url="https://dynamodb.us-east-1.amazonaws.com"), clock.now() + 3
+
+    def send(request, **_):
+        if clock.now() < heals:
+            raise boto.EndpointConnectionError(endpoint_url=request.url, error=socket.gaierror())
+        return AWSResponse(request.url, 200, {}, urllib3.HTTPResponse(io.BytesIO(b"{}"), preload_content=False))
+
+    client.meta.events.register("before-send", send)  # so that nothing leaves this process
+    register(client)
+    assert explain(client.update_item(**ADD)).kind == "unreachable"
+
+
+@pytest.mark.parametrize("body", [b'""', b"", b"null"])
+def test_an_operation_with_no_output_needs_no_object(db, client, body):
+    db.reply(200, body)
+    client.tag_resource(ResourceArn="arn:aws:dynamodb:us-east-1:123456789012:table/orders", Tags=[])
+    assert len(db.requests) == 1

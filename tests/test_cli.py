@@ -123,7 +123,9 @@ def test_a_bad_setting_stops_everything(cli, monkeypatch, argv):
         ("ThrottlingError", "ThrottlingError", "paced"),
         ("transactioncanceled", "TransactionCanceledException", "same token"),
         ("IdempotentParameterMismatch", "IdempotentParameterMismatchException", "Not retried"),
-        ("503", "503", "SystemErrors"),
+        ("500", "500", "SystemErrors"),
+        ("503", "503", "metric none"),
+        ("ReplicatedWriteConflict", "ReplicatedWriteConflictException", "metric none"),
         ("readtimeouterror", "ReadTimeoutError", "only if that is safe"),
         ("outcomeunknown", "OutcomeUnknown", "transact"),
     ],
@@ -293,3 +295,47 @@ def test_each_signal_reaches_the_program_once():
             assert command.stdout.readline() == f"{name}\n"
         command.terminate()
         assert (command.wait(), command.stdout.read()) == (3, "")
+
+
+def test_settings_shows_the_profile_and_each_table(cli, monkeypatch):
+    monkeypatch.setenv("DYNAMO_RETRY_PROFILE", "web")
+    monkeypatch.setenv("DYNAMO_RETRY_TABLES", "sessions:deadline=200ms,archive:profile=background")
+    out = cli("settings")[1]
+    assert rows(out)["DYNAMO_RETRY_DEADLINE"] == ["2s", "profile web"]
+    assert rows(out)["sessions"] == ["deadline", "200ms", "DYNAMO_RETRY_TABLES"]
+    assert re.search("archive +deadline +10m +profile background", out)
+
+
+COUNTER = """
+import boto3, dynamo_retry
+dynamo_retry.register(enabled=True)
+orders = boto3.resource("dynamodb").Table("orders")
+orders.update_item(Key={"pk": "a"}, UpdateExpression="ADD n :one", ExpressionAttributeValues={":one": 1})
+"""
+
+
+def test_run_can_just_observe(cli, aimed):
+    aimed.lose_reply()
+    status, _, err = cli("run", "--observe", "--", sys.executable, "-c", COUNTER)
+    assert (status, aimed.items("orders")) == (0, [{"pk": "a", "n": 2}])
+    assert "Writes that may have been applied twice: 1" in err
+    assert rows(err)["orders"] == ["UpdateItem", "1", "1"]
+
+
+PACED = """
+import boto3, sys
+boto3.resource("dynamodb").Table("orders").put_item(Item={"pk": "a"})
+sys.stdin.readline()
+"""
+
+
+@posix
+def test_run_shows_progress_on_a_terminal(aimed, monkeypatch):
+    monkeypatch.setenv("DYNAMO_RETRY_LIMITS", "orders:write=10")
+    (screen, terminal), seen = os.openpty(), b""
+    with subprocess.Popen([*RUN, sys.executable, "-c", PACED], stdin=subprocess.PIPE, stderr=terminal):
+        os.close(terminal)
+        while not seen.endswith(b"orders\r"):
+            seen += os.read(screen, 1000)
+    os.close(screen)
+    assert seen == b"\r\x1b[Kdynamo-retry: 1 item, 1 unit, 1 units/s, pacing orders\r"

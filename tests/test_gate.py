@@ -2,10 +2,10 @@
 
 import pytest
 from botocore.config import Config
-from botocore.exceptions import BotoCoreError, ClientError, ConnectTimeoutError
+from botocore.exceptions import BotoCoreError, ClientError, ConnectTimeoutError, EndpointConnectionError
 from timeline import Timeline
 
-from dynamo_retry import override, register
+from dynamo_retry import DeadlineExceeded, OutcomeUnknown, override, register
 from dynamo_retry.telemetry.records import OutageRecord
 
 GET = {"TableName": "orders", "Key": {"pk": {"S": "a"}}}
@@ -172,3 +172,64 @@ def test_a_lone_callers_second_call_fails_fast_in_a_long_outage(db, time):
         seconds.append(time.now - start)
     assert seconds[0] > 9
     assert seconds[1] < 1
+
+
+def test_one_tables_outage_delays_no_other_and_the_log_names_it(db, time, caplog):
+    db.create_table("users")
+    client, _, _ = watched(db)
+    db.fail(table="orders", times=None)
+
+    def read_users():
+        return [time.sleep(0.2) or time.timed(client.get_item, **GET | {"TableName": "users"}) for _ in range(20)]
+
+    *failing, healthy = time.together(*[lambda: time.timed(outcome, client)] * 16, read_users)
+    assert healthy == pytest.approx([0.005] * 20)
+    assert max(failing) < 4 or client.meta.config.retries["mode"] == "legacy"
+    assert "Table orders is failing nearly every request with InternalServerError" in caplog.text
+    assert "back" not in caplog.text
+
+
+def test_a_host_that_cannot_be_reached_holds_no_other_host(db, time):
+    client, outages, _ = watched(db)
+
+    def elsewhere(params, **_):
+        params["url"] = "https://search-dynamodb.us-east-1.amazonaws.com/"
+
+    def unreachable(request, **_):
+        raise EndpointConnectionError(endpoint_url=request.url)
+
+    client.meta.events.register("before-call.dynamodb.ListTables", elsewhere)
+    client.meta.events.register("before-send.dynamodb.ListTables", unreachable)
+
+    def search():
+        with override(deadline=3), pytest.raises(EndpointConnectionError):
+            client.list_tables()
+
+    *_, seconds = time.together(*[search] * 8, lambda: time.sleep(2) or time.timed(client.get_item, **GET))
+    assert (outages, seconds) == ([True], pytest.approx(0.005))
+
+
+def test_counters_are_not_spent_as_probes(db, time):
+    client, _, _ = watched(db)
+    db.outage(60)
+
+    def count(_):
+        try:
+            client.update_item(**GET, UpdateExpression="ADD n :one", ExpressionAttributeValues={":one": {"N": "1"}})
+        except (OutcomeUnknown, DeadlineExceeded) as error:
+            return type(error)
+
+    traffic(time, client, 6)
+    results = time.arrivals(count, 90, every=0.1)
+    assert results.count(DeadlineExceeded) == 90 - results.count(OutcomeUnknown) >= 85
+
+
+def test_an_outage_whose_end_is_seen_late_still_gets_a_record(db, time):
+    client = db.client()
+    retries = register(client, deadline=2)
+    db.outage(5)
+    traffic(time, client, 6)
+    assert "orders failed with ServiceUnavailable: an outage that has not been seen to end." in retries.report()
+    time.sleep(60)
+    client.get_item(**GET)
+    assert "orders failed with ServiceUnavailable: 1 outage" in retries.report()

@@ -241,3 +241,24 @@ def test_wrangler_loads_and_reads_a_small_table(db, retries):
     dynamodb.put_items([{"pk": key} for key in keys], "orders")
     assert sorted(dynamodb.read_items("orders", partition_values=keys)["pk"]) == keys
     assert retries.stats().total.throttles
+
+
+def test_a_write_id_settles_pynamodbs_saves_and_versioned_updates(db):
+    order = model(version=VersionAttribute(), wid=UnicodeAttribute())
+    db.lose_reply(chance=0.2)
+    with register(write_id="wid", max_attempts="unlimited"):
+        for name in map(str, range(25)):
+            each = order(name, wid=f"{name} created")
+            each.save()
+            each.update([order.n.add(1), order.wid.set(f"{name} updated")])
+            each.wid = f"{name} saved"
+            each.save()
+            assert (each.n, each.version) == (1, 3)
+    assert {(item["n"], item["version"]) for item in db.items("orders")} == {(1, 3)}
+
+
+def test_pynamodb_shows_the_request_id_of_an_unknown_outcome(db, retries):
+    order = model()
+    db.fail(applied=True, operation="UpdateItem")
+    with pytest.raises(UpdateError, match=r"on request \(\w+\)"):
+        order("a").update([order.n.add(1)])

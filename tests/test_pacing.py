@@ -5,6 +5,7 @@ import json
 import random
 
 import pytest
+from botocore.credentials import DeferredRefreshableCredentials
 from botocore.exceptions import ClientError
 from timeline import Timeline
 
@@ -488,3 +489,58 @@ def test_a_spell_of_throttling_that_has_passed_does_not_fail_the_next_call(db, c
         db.lose_reply()
     put(client, "b")
     assert len(db.items("orders")) == 1
+
+
+def test_a_caller_whose_every_first_attempt_is_throttled_goes_as_fast_as_backoff(db, client, retries, time):
+    assert time.timed(lambda: [db.throttle() or put(client, n) for n in range(200)]) < 200 * (0.05 + 2 * LATENCY)
+
+
+def test_clients_that_were_made_before_their_credentials_were_fetched_share_a_pacer(db, time):
+    expiry, session = "2999-01-01T00:00:00Z", db.session()
+    fetched = {"access_key": "testing", "secret_key": "testing", "token": "testing", "expiry_time": expiry}
+    session._session._credentials = DeferredRefreshableCredentials(lambda: fetched, "assume-role")
+    retries = register(session)
+    clients = [session.client("dynamodb"), session.client("dynamodb")]
+    db.capacity("orders", write=5)
+    time.spread(lambda n: delete(clients[n % 2], n), 40, threads=4)
+    assert paced(retries) == ["orders:write"]
+
+
+def test_a_stream_that_is_polled_in_a_loop_is_seldom_refused(db, time):
+    streams, polls, refused = db.client(service="dynamodbstreams"), [], []
+    register(streams)
+
+    def five_a_second(**_):
+        if sum(time.now - at < 1 for at in polls) < 5:
+            polls.append(time.now)
+            db.reply(200, b'{"Records": []}')
+        else:
+            refused.append(db.fail("LimitExceededException", message="Rate exceeded"))
+
+    streams.meta.events.register("before-sign", five_a_second)
+    for _ in range(200):
+        streams.get_records(ShardIterator="next")
+    assert len(refused) < 120
+
+
+@pytest.mark.parametrize("limits", [None, "orders:write=4"])
+def test_a_policy_that_denies_the_capacity_report_fails_no_call(db, client, time, limits):
+    register(client, limits=limits)
+
+    def policy(request, **_):
+        if b"ReturnConsumedCapacity" in request.body:
+            db.fail("AccessDeniedException")
+
+    client.meta.events.register("before-send", policy)
+    db.capacity("orders", write=5)
+    time.spread(lambda n: delete(client, n), 60, threads=3)
+    assert 1 <= [each.outcome for each in db.requests].count("AccessDeniedException") <= 3
+
+
+def test_a_hot_index_partition_serves_its_many_keys_in_order(db, client, retries, time):
+    db.create_table("users", indexes={"by-user": "u"})
+    db.capacity("users", index="by-user", per_key=20)
+    start = time.now
+    seconds = time.spread(lambda n: put(client, n, "users"), 300, threads=8)
+    assert time.now - start < 280 / 20 + 0.6  # the last call may sleep once more than it had to
+    assert max(seconds) < 1.5

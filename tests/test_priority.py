@@ -1,6 +1,7 @@
 """Live calls go first at a shared pacer, and background work yields to other programs too. In virtual time."""
 
 import itertools
+import random
 import statistics
 from contextlib import nullcontext
 
@@ -42,7 +43,7 @@ def live(time, client, count, every, after=3):
     """Jobs that give each put's seconds, or None if it was refused."""
 
     def put(number):
-        time.sleep(after + number * every)
+        time.sleep(after + (number + random.random()) * every)
         try:
             return time.timed(client.put_item, TableName="orders", Item=key(f"live {number}"))
         except ClientError:

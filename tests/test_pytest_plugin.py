@@ -13,6 +13,8 @@ from botocore.exceptions import ClientError
 from botocore.stub import Stubber
 from freezegun import freeze_time
 from moto import mock_aws
+from pynamodb.attributes import UnicodeAttribute
+from pynamodb.models import Model
 
 from dynamo_retry import clock, explain, register
 from dynamo_retry.testing import FakeDynamoDB
@@ -124,3 +126,26 @@ def test_throttles_end_when_time_is_frozen_or_sleep_is_patched(frozen, patched):
         with pytest.raises(client.exceptions.ProvisionedThroughputExceededException) as caught:
             client.put_item(TableName="orders", Item=ITEM)
         assert explain(caught.value).attempts < 1000
+
+
+def test_a_mock_on_the_endpoints_class_gets_botocores_own_arguments(db):
+    client = db.client()
+    register(client)
+    client.list_tables()
+    with mock.patch("botocore.endpoint.Endpoint.make_request", return_value=(mock.Mock(status_code=200), {})) as sent:
+        client.list_tables()
+    assert [type(each).__name__ for each in sent.call_args.args] == ["OperationModel", "dict"]
+
+
+class Order(Model):
+    """Keeps its client from one test to the next."""
+
+    Meta = type("Meta", (), {"table_name": "orders", "region": "us-east-1"})
+    pk = UnicodeAttribute(hash_key=True)
+
+
+@pytest.mark.parametrize("name", ["first", "second"])
+def test_a_pynamodb_model_reaches_each_tests_fake(fake_dynamodb, name):
+    fake_dynamodb.create_table("orders")
+    Order(name).save()
+    assert fake_dynamodb.items("orders") == [{"pk": name}]

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import logging
+import re
 import subprocess
 import sys
 from contextlib import suppress
@@ -18,7 +19,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from dynamo_retry import OutcomeUnknown, SettingsError, clock, override, register
+from dynamo_retry import OutcomeUnknown, SettingsError, clock, deadline, explain, override, register
 from dynamo_retry.telemetry.records import CallRecord, OutageRecord, RetryRecord
 
 KEY = {"pk": {"S": "a"}}
@@ -285,3 +286,68 @@ def test_cardinality_is_bounded_and_nothing_goes_uncounted(db, client, capsys):
     assert (stats.total.calls, stats.tables["(other)"].calls) == (1050, 50)
     assert {point.attributes["dynamo_retry.reason"] for point in points} == {"(other)"}
     assert len(retries.report().splitlines()) < 150
+
+
+def test_a_call_that_has_been_retrying_for_ten_seconds_says_so(db, client, retries, caplog):
+    db.fail(times=None)
+    with deadline(11), pytest.raises(ClientError):
+        client.scan(TableName="orders")
+    assert re.fullmatch(r"Scan on orders has been retrying for (9|10) s: .* InternalServerError", logged(caplog)[0])
+
+
+@pytest.mark.parametrize(("size", "hinted"), [(10, False), (300_000, True)])
+def test_a_large_request_that_stays_throttled_gets_a_hint(db, client, retries, size, hinted):
+    db.throttle(times=None)
+    with pytest.raises(ClientError) as caught:
+        client.put_item(TableName="orders", Item=KEY | {"pad": {"S": "x" * size}})
+    assert ("size" in str(caught.value), "size" in explain(caught.value).advice) == (hinted, hinted)
+
+
+def test_a_partial_batch_that_is_left_to_the_caller_is_counted_and_unmarked(db, client):
+    retries = register(client, complete_batches=False)
+    db.partial(0)
+    response = client.batch_write_item(RequestItems={"orders": [{"PutRequest": {"Item": KEY}}]})
+    assert "DynamoRetry" not in response["ResponseMetadata"]
+    assert retries.stats().total.throttles == 1
+
+
+def test_the_report_shows_what_was_gained(db, client, retries):
+    db.partial(1)
+    client.batch_write_item(RequestItems={"orders": [{"PutRequest": {"Item": {"pk": {"S": k}}}} for k in "abc"]})
+    db.lose_reply()
+    with pytest.raises(OutcomeUnknown):
+        client.delete_item(TableName="orders", Key=KEY, ReturnValues="ALL_OLD")
+    gains = ["1 call succeeded after a retry", "2 batch entries finished after a partial reply", "1 write not sent"]
+    assert "\n  ".join(["Gained:", *gains]) in retries.report()
+
+
+@pytest.mark.parametrize("in_lambda", [False, True])
+def test_emf_writes_a_line_a_second_outside_lambda_and_loses_no_count(db, client, capsys, monkeypatch, in_lambda):
+    if in_lambda:
+        monkeypatch.setenv("AWS_LAMBDA_FUNCTION_NAME", "orders")
+    start = clock.now()
+    with register(client, metrics="emf"):
+        for _ in range(100):
+            db.throttle()
+            put(client)
+    lines = emf_lines(capsys)
+    assert len(lines) == 100 if in_lambda else len(lines) <= 2 + clock.now() - start
+    assert [sum(line[name] for line in lines) for name in ("TroubledCalls", "Attempts")] == [100, 200]
+
+
+def test_emf_that_was_held_back_is_written_before_the_process_exits(server):
+    server.fail()
+    server.fail(after=1)
+    code = "import boto3, dynamo_retry; dynamo_retry.register(metrics='emf')\n"
+    code += "client = boto3.client('dynamodb'); client.list_tables(); client.list_tables()"
+    out = subprocess.check_output([sys.executable, "-c", code], env=server.environ)
+    assert [json.loads(line)["Attempts"] for line in out.splitlines()] == [2, 2]
+
+
+def test_otel_has_what_was_observed(db, client):
+    new_points()
+    register(client, metrics="otel", enabled="observe")
+    db.partial(0)
+    client.batch_write_item(RequestItems={"orders": [{"PutRequest": {"Item": KEY}}]})
+    (point,) = new_points()["dynamo_retry.unfinished_batches"]
+    assert (point.value, point.attributes["dynamo_retry.mode"]) == (1, "observe")

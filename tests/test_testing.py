@@ -9,6 +9,7 @@ import sys
 import threading
 import zlib
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from decimal import Decimal
 
 import boto3
@@ -538,3 +539,25 @@ def test_a_stalled_request_is_applied_late_even_after_its_client_has_left(db):
     assert db.items("orders") == [{"pk": "a"}]
     clock.sleep(2)
     assert db.items("orders") == [{"pk": "a"}, {"pk": "b"}]
+
+
+def test_a_transaction_over_4_mb_is_refused(db):
+    puts = [{"Put": {"TableName": "orders", "Item": {"pk": str(n), "pad": "x" * 390_000}}} for n in range(15)]
+    with pytest.raises(ClientError, match="ValidationException"):
+        db.resource().meta.client.transact_write_items(TransactItems=puts)
+
+
+def test_a_select_in_a_batch_needs_its_key(db):
+    (result,) = db.client().batch_execute_statement(Statements=[{"Statement": "SELECT * FROM orders"}])["Responses"]
+    assert result["Error"]["Code"] == "ValidationError"
+
+
+@pytest.mark.parametrize(("routers", "refused"), [(1, range(1)), (10, range(3, 30))])
+def test_many_routers_refuse_a_few_requests_below_the_limit(db, routers, refused):
+    client = db.client(config=ONCE)
+    db.capacity("orders", write=20, routers=routers)
+    for _ in range(200):
+        clock.sleep(1 / 18)
+        with suppress(ClientError):
+            client.delete_item(TableName="orders", Key={"pk": {"S": "a"}})
+    assert db.counts.refused in refused

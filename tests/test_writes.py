@@ -366,3 +366,22 @@ def test_the_analysis_runs_only_after_an_ambiguous_attempt(db, table, monkeypatc
     db.reset(times=2)
     send(table, PUT)
     assert analysed == ["PutItem"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "more", "advised"),
+    [
+        ({}, {}, {"transact"}),
+        ({}, {"ReturnValues": "ALL_NEW"}, set()),
+        ({"unsafe_writes": "transact", "max_attempts": 1}, {}, set()),
+        ({}, {"ConditionExpression": "attribute_not_exists(n)"}, {"transact", "WRITE_ID"}),
+    ],
+)
+def test_only_advice_that_would_help_is_given(db, settings, more, advised):
+    table = db.resource().Table("orders")
+    register(table, **settings)
+    db.lose_reply()
+    with pytest.raises(OutcomeUnknown) as caught:
+        table.update_item(Key={"pk": "a"}, UpdateExpression="ADD n :one", ExpressionAttributeValues={":one": 1}, **more)
+    for text in str(caught.value), explain(caught.value).advice:
+        assert {word for word in ("transact", "WRITE_ID") if word in text} == advised

@@ -6,6 +6,10 @@ Skipped waits will not do for this: each moves the one shared clock, so ten thre
 import heapq
 import itertools
 import threading
+import time
+from types import SimpleNamespace
+
+import botocore.endpoint
 
 from dynamo_retry import clock
 
@@ -17,6 +21,7 @@ class Timeline:
         monkeypatch.setattr(clock, "now", lambda: self.now)
         monkeypatch.setattr(clock, "wall", lambda: self.now)
         monkeypatch.setattr(clock, "sleep", self.sleep)
+        monkeypatch.setattr(botocore.endpoint, "time", SimpleNamespace(**vars(time) | {"sleep": self.sleep}))  # stock's
 
     def sleep(self, seconds):
         self.wake_ups += 1

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 
 from dynamo_retry.policy.names import printable
+from dynamo_retry.telemetry.report import counted
 from dynamo_retry.telemetry.stats import Stats
 
 _INTERVAL = 1.0
@@ -31,9 +32,8 @@ class StatusLine:
             return self.erase()
         self._shown = True
         tables = ", ".join(name for name, counts in stats.tables.items() if counts.units)
-        text = (
-            f"dynamo-retry: {total.items:,} items, {total.units:,.0f} units, {self._rate:,.0f} units/s, pacing {tables}"
-        )
+        done = f"{counted(total.items, 'item')}, {counted(round(total.units), 'unit')}"
+        text = f"dynamo-retry: {done}, {self._rate:,.0f} units/s, pacing {tables}"
         # The cursor goes back to the start, so that the program's own next line writes over this one.
         return f"{_ERASE}{printable(text)[: width - 1]}\r"
 

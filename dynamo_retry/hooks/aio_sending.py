@@ -41,7 +41,12 @@ class Connection:
     """One of the HTTP library's connections, where that shows them."""
 
     def __init__(self, transport: Any, now: silence.Moment) -> None:
-        self._transport, self.socket, self.used = transport, transport.get_extra_info("socket"), now
+        self._transport, self.socket, self._used = transport, transport.get_extra_info("socket"), now
+
+    def check_out(self, leg: "Leg", now: silence.Moment) -> bool:
+        """False if it has been idle for too long."""
+        used, self._used = self._used, now
+        return not silence.is_too_idle(used, now, leg.wire.attempt, leg.is_copy)
 
     def reset(self) -> None:
         """asyncio would go on writing what is buffered. One that is not closing is back in the pool, and stays."""

@@ -10,7 +10,7 @@ from typing import Any
 from botocore.exceptions import ConnectTimeoutError, ReadTimeoutError
 
 from dynamo_retry import clock
-from dynamo_retry.hooks import aio_sending, internals, silence, wire
+from dynamo_retry.hooks import aio_sending, internals, wire
 from dynamo_retry.hooks.aio_alarm import Alarm
 from dynamo_retry.hooks.aio_sending import Connection, Send, Sending
 
@@ -85,11 +85,10 @@ class _Aiohttp(Transport):
             now, notes = (clock.now(), time.time()), vars(connection.protocol)  # only the protocol is pooled
             if (own := notes.get(_KEY)) is None:
                 own = notes[_KEY] = Connection(connection.transport, now)
-            if not silence.is_too_idle(own.used, now, leg.wire.attempt, leg.is_copy):
+            if own.check_out(leg, now):
                 break
             connection.close()
         try:
-            own.used = now
             leg.depart(own, now[0])
         except TimeoutError:
             connection.release()
