@@ -67,7 +67,7 @@ def watched(db, caplog, capsys):
     retries, records = register(client, metrics="both", max_attempts=3), []
     retries.subscribe(records.append)
     retries.subscribe(lambda record: 1 / 0)
-    with TracerProvider().get_tracer(__name__).start_as_current_span("test") as span:
+    with retries, TracerProvider().get_tracer(__name__).start_as_current_span("test") as span:
 
         def written():
             # OpenTelemetry's metrics are labelled from the rows of stats() and from the records.

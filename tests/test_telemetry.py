@@ -280,9 +280,10 @@ def test_cardinality_is_bounded_and_nothing_goes_uncounted(db, client, capsys):
     db.throttle(reason="ANewReason", times=None)
     for number in range(1050):
         put(client, f"table-{number}")
-    stats, points = retries.stats(), new_points()["dynamo_retry.calls"]
-    assert len(stats.rows) == len(stats.causes) == len(points) == 1001
-    assert len({line["Table"] for line in emf_lines(capsys)}) == 1001
+    retries.unregister()  # which writes the lines that were held back
+    stats, points, lines = retries.stats(), new_points()["dynamo_retry.calls"], emf_lines(capsys)
+    assert len(stats.rows) == len(stats.causes) == len(points) == len({line["Table"] for line in lines}) == 1001
+    assert sum(line["TroubledCalls"] for line in lines) == 1050
     assert (stats.total.calls, stats.tables["(other)"].calls) == (1050, 50)
     assert {point.attributes["dynamo_retry.reason"] for point in points} == {"(other)"}
     assert len(retries.report().splitlines()) < 150
