@@ -22,7 +22,7 @@ lint: $(VENV)/.with-lint
 
 bench: $(VENV)/.with-bench
 	$(BIN)/python benchmarks/overhead.py
-	$(BIN)/python benchmarks/compare.py --chart docs/saturate.png
+	$(BIN)/python benchmarks/compare.py --chart docs/latency.png
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -50,6 +50,17 @@ REPLIES = {
     }.items()
 }
 THROTTLE = json.dumps({"__type": "x#ProvisionedThroughputExceededException", "message": "Slow down"}).encode()
+SETTINGS: dict[str, dict[str, Any]] = {
+    "ENABLED=observe": {"enabled": "observe"},
+    "PROFILE=web": {"profile": "web"},
+    "PROFILE=background": {"profile": "background"},
+    "TABLES": {"tables": "t:max_attempts=5"},
+    "WRITE_ID": {"write_id": "write_id"},
+    "HEDGE=off": {"hedge": "off"},
+    "LIMITS": {"limits": "t:read=1000000,t:write=1000000"},
+    "METRICS=emf": {"metrics": "emf"},
+    "METRICS=otel": {"metrics": "otel"},
+}
 CHECKSUMS = {body: str(zlib.crc32(body)) for body in [*REPLIES.values(), THROTTLE]}
 
 
@@ -178,6 +189,11 @@ def no_sleeping() -> Iterator[None]:
         time.sleep, asyncio.sleep = sleep, sleep_async
 
 
+def overridden() -> None:
+    with dynamo_retry.override(deadline="2s"):
+        pass
+
+
 def import_milliseconds(statement: str) -> float:
     code = f"import boto3, time; start = time.perf_counter(); {statement}; print(time.perf_counter() - start)"
     return 1000 * statistics.median(float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(9))
@@ -216,12 +232,20 @@ def main() -> None:
         from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 
         metrics.set_meter_provider(MeterProvider([InMemoryMetricReader()]))
-    for mode in ("emf", "otel"):
-        modes = sync(True, metrics=mode), sync(False, metrics=mode)
-        rows(f", `METRICS={mode}`", *modes, only=["client: GetItem", "client: throttled once"])
+    for label, settings in SETTINGS.items():
+        only = ["client: GetItem", "resource: UpdateItem"] + ["client: throttled once"] * ("metrics" in settings)
+        rows(f", `{label}`", sync(True, **settings), sync(False, **settings), only=only)
     if importlib.util.find_spec("aiobotocore"):
         with contextlib.ExitStack() as stack:
-            rows("", lambda: (async_cases(url, stack, None), async_cases(url, stack, {})))
+
+            def asynchronous(settings: dict[str, Any]) -> Callable[[], Any]:
+                return lambda: (async_cases(url, stack, None), async_cases(url, stack, settings))
+
+            rows("", asynchronous({}))
+            for label, settings in SETTINGS.items():
+                rows(f", `{label}`", asynchronous(settings), only=["async: GetItem", "async: UpdateItem"])
+    if args.only in "override":
+        print(f"\nAn empty `override()` block takes {cpu_seconds(overridden, 10_000) * 1e6:.1f} µs.")
     if args.only in "import":
         print(
             f"\nAfter boto3, `import dynamo_retry` takes {import_milliseconds('import dynamo_retry'):.1f} ms, and with"

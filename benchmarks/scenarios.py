@@ -1,69 +1,13 @@
 """Each scenario sets up the fake, drives it from client processes, and names the figures that matter."""
 
 import threading
-import time
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
-from botocore.exceptions import BotoCoreError, ClientError
+from driver import Driver
 
 from dynamo_retry.testing import FakeDynamoDB
-
-
-class Sample(NamedTuple):
-    ended: float
-    latency: float
-    failed: bool
-    missing: int
-
-
-class Driver:
-    """One client process."""
-
-    def __init__(self, resource: Any, retrying: Callable[..., Any], seconds: int, process: int) -> None:
-        self.resource, self.table, self.retrying = resource, resource.Table("bench"), retrying
-        self.seconds, self.process = seconds, process
-        self.samples: list[Sample] = []
-        self.start = time.monotonic()
-
-    def timed(self, job: Callable[[int], int | None], number: int) -> None:
-        start, failed, missing = time.monotonic(), False, None
-        try:
-            missing = self.retrying(job)(number)
-        except (BotoCoreError, ClientError):
-            failed = True
-        now = time.monotonic()
-        self.samples.append(Sample(now - self.start, now - start, failed, missing or 0))
-
-    def closed_loop(self, job: Callable[[int], int | None], numbers: Iterable[int], threads: int) -> None:
-        with ThreadPoolExecutor(threads) as pool:
-            list(pool.map(lambda number: self.timed(job, number), numbers))
-
-    def for_a_while(self, job: Callable[[int], int | None], threads: int) -> None:
-        def loop(thread: int) -> None:
-            for number in range(thread, 100_000, threads):
-                if time.monotonic() - self.start < self.seconds:
-                    self.timed(job, number)
-
-        with ThreadPoolExecutor(threads) as pool:
-            list(pool.map(loop, range(threads)))
-
-    def arrivals(self, job: Callable[[int], int | None], rate: int) -> None:
-        """Calls keep arriving, whatever became of earlier ones."""
-        with ThreadPoolExecutor(400) as pool:
-            for number in range(rate * self.seconds):
-                time.sleep(max(0, self.start + number / rate - time.monotonic()))
-                pool.submit(self.timed, job, number)
-
-    def put(self, number: int) -> None:
-        self.table.put_item(Item={"pk": f"{self.process}-{number}", "text": "x" * 200})
-
-    def get(self, number: int) -> None:
-        self.table.get_item(Key={"pk": f"0-{number}"})
-
-    def add(self, key: object) -> None:
-        self.table.update_item(Key={"pk": str(key)}, UpdateExpression="ADD n :1", ExpressionAttributeValues={":1": 1})
 
 
 class Scenario(NamedTuple):
@@ -72,27 +16,45 @@ class Scenario(NamedTuple):
     drive: Callable[[Driver], object]
     figures: tuple[str, ...]
     processes: int = 1
+    neighbour: Callable[[Driver], object] | None = None  # another program, which neither paces nor retries
+    settings: Mapping[str, Any] = {}  # the plugin's
+    noisy: bool = False  # so it is run several times
 
 
-def provision(db: FakeDynamoDB, **rates: float) -> None:
+def provisioned(**capacity: Any) -> Callable[[FakeDynamoDB, int], None]:
     """Starts with one second's capacity in the bucket, and banks up to 300 s of it, as DynamoDB does."""
-    db.capacity("bench", burst=300, banked=1, **rates)
+    return lambda db, _: db.capacity("bench", burst=300, banked=1, **capacity)
 
 
-def bulk_load(driver: Driver) -> None:
-    def load(part: int) -> None:
-        with driver.table.batch_writer() as writer:
-            for number in range(part, 500 * driver.seconds, 8):
-                writer.put_item(Item={"pk": str(number), "text": "x" * 200})
+def with_tail(seconds: float = 0.0, chance: float = 0.0) -> Callable[[FakeDynamoDB, int], None]:
+    """So many replies are that much later. The rest take 4 to 9 ms, 5 on average: an assumption, not AWS's figures."""
 
-    driver.closed_loop(load, range(8), 8)
+    def prepare(db: FakeDynamoDB, _: int) -> None:
+        db.latency = 0.004
+        for later, share in ((seconds, chance), (0.005, 0.01), (0.0025, 0.1), (0.001, 0.5)):
+            if share:
+                db.delay(later, chance=share)
+
+    return prepare
 
 
-def fill(db: FakeDynamoDB, _: int) -> None:
+def after(seconds: float, action: Callable[..., object], *arguments: object) -> None:
+    threading.Timer(seconds, action, arguments).start()
+
+
+def beside(driver: Driver, untimed: Callable[[Driver], object], job: Callable[[int], None], rate: int) -> None:
+    """Calls arrive while the same client is busy with something else."""
+    thread = threading.Thread(target=untimed, args=[driver.untimed()])
+    thread.start()
+    driver.arrivals(job, rate)
+    thread.join()
+
+
+def fill(db: FakeDynamoDB, seconds: int) -> None:
     with db.resource().Table("bench").batch_writer() as writer:
         for number in range(1000):
             writer.put_item(Item={"pk": str(number)})
-    provision(db, read=200)
+    provisioned(read=200)(db, seconds)
 
 
 def batch_get(driver: Driver) -> None:
@@ -103,60 +65,141 @@ def batch_get(driver: Driver) -> None:
     driver.closed_loop(read, range(4 * driver.seconds), 8)
 
 
-def hot_key(driver: Driver) -> None:
-    """Only the calls to other keys are timed."""
-    heavy = Driver(driver.resource, driver.retrying, driver.seconds, 0)
-    thread = threading.Thread(
-        target=heavy.closed_loop, args=[lambda _: heavy.add("hot"), range(50 * driver.seconds), 16]
-    )
-    thread.start()
-    driver.arrivals(driver.add, 30)
-    thread.join()
+def hammer_one_key(driver: Driver) -> None:
+    driver.closed_loop(lambda _: driver.add("hot"), range(50 * driver.seconds), 16)
 
 
-def blip(db: FakeDynamoDB, seconds: int) -> None:
-    threading.Timer(seconds / 4, db.outage, [min(5, seconds / 4)]).start()
+def pages(driver: Driver) -> None:
+    def page(_: int) -> None:
+        for number in range(20):
+            driver.get(number)
+
+    driver.for_a_while(page, 2)
 
 
-def saturate(driver: Driver) -> None:
-    driver.closed_loop(driver.put, range(100 * driver.seconds), 32)
+def turn_slow(db: FakeDynamoDB, seconds: int) -> None:
+    for quarter, latency in enumerate((0.5, 6, 12), 1):
+        after(quarter * seconds / 4, setattr, db, "latency", latency)
 
 
-SCENARIOS = {
+def lose_packets(db: FakeDynamoDB, seconds: int) -> None:
+    for share in (0.2, 0.6):
+        after(share * seconds, db.drop_packets, seconds / 4)
+
+
+def overwrite(driver: Driver) -> None:
+    driver.for_a_while(lambda number: driver.put(0, version=f"{number:06}"), 1, pause=0.05)
+
+
+def reads(rate: int) -> Callable[[Driver], None]:
+    return lambda driver: driver.arrivals(driver.get, rate)
+
+
+def puts(*rates: int) -> Callable[[Driver], None]:
+    return lambda driver: driver.arrivals(driver.put, *rates)
+
+
+THROTTLING = {
     "saturate": Scenario(
         "32 threads, 100 writes/s",
-        lambda db, _: provision(db, write=100),
-        saturate,
+        provisioned(write=100),
+        lambda driver: driver.closed_loop(driver.put, range(100 * driver.seconds), 32),
         ("failed", "seconds", "refused", "median", "p99"),
     ),
     "fleet": Scenario(
         "12 processes of 2 threads, 100 writes/s",
-        lambda db, _: provision(db, write=100),
+        provisioned(write=100),
         lambda driver: driver.for_a_while(driver.put, 2),
         ("failed", "stored", "refused", "p99"),
         processes=12,
+        noisy=True,
     ),
     "bulk-load": Scenario(
-        "8 `batch_writer`s, 500 writes/s", lambda db, _: provision(db, write=500), bulk_load, ("stored", "refused")
+        "8 `batch_writer`s, 500 writes/s",
+        provisioned(write=500),
+        lambda driver: driver.load(500, 8),
+        ("stored", "refused"),
     ),
     "batch-get": Scenario("100-key reads, 200 units/s", fill, batch_get, ("failed", "rows missing")),
     "hot-key": Scenario(
-        "other keys, beside a hot one", lambda db, _: db.capacity("bench", per_key=50), hot_key, ("refused", "p99")
+        "other keys, beside a hot one",
+        lambda db, _: db.capacity("bench", per_key=50),
+        lambda driver: beside(driver, hammer_one_key, driver.add, 30),
+        ("refused", "p99"),
     ),
+    "hot-index": Scenario(
+        "16 threads, one index partition of 100 writes/s",
+        lambda db, _: db.capacity("bench", index="by-day", per_key=100),
+        lambda driver: driver.closed_loop(partial(driver.put, day="today"), range(100 * driver.seconds), 16),
+        ("failed", "seconds", "p99"),
+    ),
+    "noise": Scenario(
+        "8 threads, 10% throttled at random",
+        lambda db, _: db.throttle(chance=0.1),
+        lambda driver: driver.for_a_while(driver.put, 8),
+        ("stored", "p99"),
+        noisy=True,
+    ),
+    "routers": Scenario(
+        "95 writes/s arrive, of 100 behind 16 routers",
+        provisioned(write=100, routers=16),
+        puts(95),
+        ("failed", "p99"),
+        noisy=True,
+    ),
+}
+SHARING = {
+    "neighbour": Scenario(
+        "30 writes/s of 100, beside a neighbour's 120",
+        provisioned(write=100),
+        puts(30),
+        ("failed", "p99"),
+        neighbour=puts(120),
+        noisy=True,
+    ),
+    "bursts": Scenario(
+        "the same, beside 4 s bursts of 250",
+        provisioned(write=100),
+        puts(30),
+        ("failed", "p99"),
+        neighbour=puts(250, 10),
+        noisy=True,
+    ),
+    "live": Scenario(
+        "20 live writes/s, beside their own process's bulk load",
+        provisioned(write=200),
+        lambda driver: beside(driver, lambda job: job.load(180, 8), driver.put, 20),
+        ("failed", "p99", "stored"),
+        noisy=True,
+    ),
+    "background": Scenario(
+        "a bulk load (`PROFILE=background`), beside a neighbour's 50 writes/s",
+        provisioned(write=200),
+        lambda driver: driver.load(150, 8),
+        ("neighbour refused", "stored", "seconds"),
+        neighbour=puts(50),
+        settings={"profile": "background"},
+    ),
+}
+FAULTS = {
+    "healthy": Scenario("nothing is wrong, 100 reads/s", with_tail(), reads(100), ("requests", "p99")),
     "stalls": Scenario(
-        "2% of reads stall for 5 s",
-        lambda db, _: db.delay(5, chance=0.02),
-        lambda driver: driver.arrivals(driver.get, 50),
-        ("failed", "p99"),
+        "2% of reads stall for 5 s", with_tail(5, 0.02), reads(50), ("failed", "requests", "p99"), noisy=True
     ),
-    "slow": Scenario(
-        "replies turn slow, 0.5 s",
-        lambda db, _: db.delay(0.5, after=100, times=None),
-        lambda driver: driver.arrivals(driver.get, 40),
-        ("failed", "p99"),
+    "pages": Scenario("pages of 20 reads; 2% of reads take 50 ms", with_tail(0.045, 0.02), pages, ("p99",), noisy=True),
+    "slow": Scenario("replies turn slow: 0.5 s, 6 s, 12 s", turn_slow, reads(20), ("failed", "requests", "p99")),
+    "dead-read": Scenario(
+        "a connection loses every packet for 5 s: reads",
+        lose_packets,
+        lambda driver: driver.for_a_while(driver.get, 1, pause=0.05),
+        ("worst",),
     ),
+    "dead-put": Scenario("the same: puts", lose_packets, overwrite, ("worst", "landed late")),
     "blip": Scenario(
-        "a 5 s outage, 50 reads/s", blip, lambda driver: driver.arrivals(driver.get, 50), ("failed", "requests", "p99")
+        "a 5 s outage, 50 reads/s",
+        lambda db, seconds: after(seconds / 4, db.outage, min(5, seconds / 4)),
+        reads(50),
+        ("failed", "requests", "p99"),
     ),
     "lost-replies": Scenario(
         "1,000 counters, 5% of replies lost",
@@ -164,10 +207,5 @@ SCENARIOS = {
         lambda driver: driver.closed_loop(driver.add, range(1000), 4),
         ("counted twice", "failed"),
     ),
-    "noise": Scenario(
-        "8 threads, 10% throttled at random",
-        lambda db, _: db.throttle(chance=0.1),
-        lambda driver: driver.for_a_while(driver.put, 8),
-        ("stored", "p99"),
-    ),
 }
+SCENARIOS = THROTTLING | SHARING | FAULTS
