@@ -155,12 +155,14 @@ def test_demo_measures_both_and_ignores_the_users_configuration(cli, request, mo
     status, out, err = cli("demo", "--seconds", "1")
     found = rows(out)
     assert (status, err, server.requests, dict(os.environ)) == (0, "", [], before)
-    assert found["orders stored, of 50"][1] == "50"
+    assert found["reads sent"][0] == "50"
+    assert (found["rows loaded, of 29"][1], found["live calls failed"][1]) == ("29", "0")
+    assert found["orders stored, of 20"][1] == "20"
     assert found["counted twice"] == ["1", "0"]
     assert found["raised OutcomeUnknown"] == ["0", "1"]
     sent, refused = (int(found[label][1]) for label in ("requests sent", "requests refused"))
-    assert sent == 55 + refused
-    assert f"55 calls took {sent} attempts" in out  # the server's count and the plugin's agree
+    assert sent == 22 + refused
+    assert f"22 calls took {sent} attempts" in out  # the server's count and the plugin's agree
     assert ("TableWriteProvisionedThroughputExceeded" in out) == bool(refused)  # a slow machine is never throttled
 
 
