@@ -37,6 +37,12 @@ def server(instant_retries):
         yield fake
 
 
+@pytest.fixture
+def standard_mode(monkeypatch):
+    """For tests of the 10 s default deadline. Legacy mode, the default before botocore 1.44, is given longer."""
+    monkeypatch.setenv("AWS_RETRY_MODE", "standard")
+
+
 @pytest.fixture(params=STACKS)
 def either(request, server):
     """Makes registered clients of `server`, or of a URL that leads there: boto3's, and then aiobotocore's."""

@@ -1,6 +1,7 @@
 """What `FakeDynamoDB` cannot be, on loopback: endpoints that fail before any HTTP is spoken, TLS, and a proxy."""
 
 import datetime
+import itertools
 import select
 import socket
 import socketserver
@@ -82,14 +83,18 @@ def tls(url):
 
 
 @contextmanager
-def proxy(url):
+def proxy(url, refusals=0):
     """A proxy that leads only to `url`: it opens a tunnel for CONNECT, and passes any other request on."""
+    tunnels = itertools.count()
 
     def handle(connection):
         if connection.recv(7, socket.MSG_PEEK) == b"CONNECT":
             head = b""
             while not head.endswith(b"\r\n\r\n") and (more := connection.recv(4096)):
                 head += more
+            if next(tunnels) < refusals:
+                connection.sendall(b"HTTP/1.1 503 Busy\r\nContent-Length: 0\r\n\r\n")
+                return
             connection.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
         _relay(connection, url)
 

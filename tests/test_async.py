@@ -1,7 +1,6 @@
 """aiobotocore and aioboto3, over real sockets."""
 
 import asyncio
-import contextvars
 import gc
 import weakref
 from contextlib import asynccontextmanager
@@ -27,6 +26,8 @@ pytest.importorskip("aiobotocore")
 from aiobotocore.config import AioConfig
 from aiobotocore.httpsession import AIOHTTPSession
 from aiobotocore.session import get_session
+
+from dynamo_retry.hooks import aio_sending, wire
 
 KEY = {"pk": {"S": "a"}}
 PUTS = {"orders": [{"PutRequest": {"Item": {"pk": {"S": key}}}} for key in "abcde"]}
@@ -380,7 +381,7 @@ def test_a_task_that_outlives_a_timeout_does_not_keep_its_call(server):
         canceller.add_done_callback(lambda _: task.cancel())  # as asyncio.timeout does
         with pytest.raises(asyncio.CancelledError):
             await read(client)
-        assert not any(value for name, value in contextvars.copy_context().items() if "dynamo_retry" in name.name)
+        assert (wire.current.get(), aio_sending.current.get()) == (None, None)
 
     run(server.endpoint_url, scenario)
 

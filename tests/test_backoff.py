@@ -123,6 +123,7 @@ def test_a_retry_after_beyond_the_deadline_ends_the_call_at_once(db):
         ("get_item", KEY, "2m", 120),
     ],
 )
+@pytest.mark.usefixtures("standard_mode")
 def test_a_call_uses_most_of_its_deadline_and_never_more(db, operation, request_, deadline, seconds):
     client = db.client()
     for seed in range(3):

@@ -16,6 +16,8 @@ from dynamo_retry import DeadlineExceeded, SettingsError, clock, deadline, overr
 KEY = {"TableName": "orders", "Key": {"pk": {"S": "a"}}}
 OWN = 10  # a GetItem's own deadline
 
+pytestmark = pytest.mark.usefixtures("standard_mode")
+
 
 class LambdaContext:
     def __init__(self, seconds):

@@ -74,6 +74,7 @@ def failure(call, **request):
         ("LimitExceededException", 400, "limit"),
     ],
 )
+@pytest.mark.usefixtures("standard_mode")
 def test_retried_until_the_deadline(db, client, monkeypatch, code, status, kind):
     monkeypatch.setattr("time.monotonic", itertools.repeat(time.monotonic()).__next__)  # only waits take time
     db.fail(code, status, times=None)
@@ -400,3 +401,30 @@ def test_an_operation_with_no_output_needs_no_object(db, client, body):
     db.reply(200, body)
     client.tag_resource(ResourceArn="arn:aws:dynamodb:us-east-1:123456789012:table/orders", Tags=[])
     assert len(db.requests) == 1
+
+
+def test_a_timeout_in_fetching_credentials_puts_no_write_in_doubt(db):
+    client, errors = db.client(), [boto.ReadTimeoutError(endpoint_url="sts")]
+
+    def sign(**_):
+        if errors:
+            raise errors.pop()
+
+    client.meta.events.register("before-sign", sign)
+    register(client)
+    client.update_item(**ADD)
+    assert [each.outcome for each in db.requests] == ["ok"]
+
+
+def test_a_timeout_that_a_handler_raises_again_still_does(db):
+    def reraise(exception, **_):
+        if exception:
+            raise exception
+
+    client = db.client()
+    client.meta.events.register("response-received", reraise)
+    register(client)
+    db.hang(applied=True)
+    with pytest.raises(OutcomeUnknown):
+        client.update_item(**ADD)
+    assert [each.outcome for each in db.requests] == ["hang"]

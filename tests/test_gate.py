@@ -233,3 +233,37 @@ def test_an_outage_whose_end_is_seen_late_still_gets_a_record(db, time):
     time.sleep(60)
     client.get_item(**GET)
     assert "orders failed with ServiceUnavailable: 1 outage" in retries.report()
+
+
+@pytest.mark.parametrize("failing", ["scan", "put_item"])
+@pytest.mark.parametrize("healthy", ["get_item", "update_item"])
+def test_one_operation_that_fails_does_not_hold_up_the_others(db, time, failing, healthy):
+    client, _, _ = watched(db)
+    requests = {
+        "scan": {"TableName": "orders"},
+        "put_item": {"TableName": "orders", "Item": GET["Key"]},
+        "get_item": GET,
+        "update_item": GET | {"UpdateExpression": "ADD n :one", "ExpressionAttributeValues": {":one": {"N": "1"}}},
+    }
+    db.fail(operation=client.meta.method_to_api_mapping[failing], times=None)
+
+    def fail():
+        with pytest.raises(ClientError):
+            getattr(client, failing)(**requests[failing])
+
+    def succeed():
+        return [time.sleep(1) or time.timed(getattr(client, healthy), **requests[healthy]) for _ in range(5)]
+
+    assert max(time.together(succeed, *[fail] * 16)[0]) < 0.05
+
+
+def test_calls_that_their_own_deadlines_cut_short_are_no_outage(db, time):
+    client, outages, _ = watched(db)
+    db.latency = 0.5
+
+    def hurry(_):
+        with override(deadline=0.2):
+            return outcome(client)
+
+    assert time.arrivals(hurry, 30, every=0.05) == [{"Error": "ReadTimeoutError"}] * 30
+    assert outages == []

@@ -103,9 +103,9 @@ def test_over_tls_and_through_a_proxy(server, either, secure, proxied, winner):
     with ExitStack() as stack:
         url, verify = stack.enter_context(network.tls(server.endpoint_url)) if secure else (server.endpoint_url, False)
         proxies = dict.fromkeys(["http", "https"], stack.enter_context(network.proxy(url))) if proxied else {}
-        client = either(url, verify=verify, config={"proxies": proxies}, hedge=SOON)
+        client = either(url, verify=verify, config={"proxies": proxies}, hedge="0.25s")  # or a copy may overtake
         if winner == "first":
-            server.delay(0.4)
+            server.delay(0.7)
         server.hang()
         assert hedges(client.get_item(**get("a"))) == (1, winner == "copy")
         server.heal()

@@ -240,3 +240,13 @@ def test_calls_that_start_together_describe_the_table_once(db, time):
 def test_a_bad_percentage(db, value):
     with pytest.raises(SettingsError, match="a percentage up to 100%"):
         register(db.client(), limits=f"orders:read={value}")
+
+
+def test_a_refresh_that_is_throttled_keeps_no_call_waiting(server, either):
+    client = either(limits="orders:read=50%")
+    describe_as(server, {"ProvisionedThroughput": {"ReadCapacityUnits": 10}})
+    client.get_item(**GET)
+    clock.sleep(301)
+    server.fail("ThrottlingException", operation="DescribeTable", times=None)
+    client.get_item(**GET)
+    assert [each.operation for each in server.requests] == ["DescribeTable", "GetItem"] * 2

@@ -154,6 +154,7 @@ def test_the_clients_own_limit_gives_a_throttle_the_time_that_stock_would(db):
     assert db.requests[-1].at - db.requests[0].at >= 1 + 2 + 4 + 8 + 16
 
 
+@pytest.mark.usefixtures("standard_mode")
 def test_no_wait_at_all_does_not_spin(db, client):
     db.fail(times=None)
     with pytest.raises(ClientError), dynamo_retry.override(max_delay=0):

@@ -544,3 +544,15 @@ def test_a_hot_index_partition_serves_its_many_keys_in_order(db, client, retries
     seconds = time.spread(lambda n: put(client, n, "users"), 300, threads=8)
     assert time.now - start < 280 / 20 + 0.6  # the last call may sleep once more than it had to
     assert max(seconds) < 1.5
+
+
+def test_a_learned_rate_that_is_out_of_date_holds_a_scan_for_seconds_only(db, time, client, retries):
+    for number in range(12):
+        client.put_item(TableName="orders", Item=item(number, 300))
+    db.capacity("orders", read=2)
+    for number in range(60):
+        if not retries.stats().paces:
+            client.get_item(TableName="orders", Key=key(f"absent-{number}"))
+    assert retries.stats().paces[0].rate < 3
+    db.capacity("orders")
+    assert time.timed(list, client.get_paginator("scan").paginate(TableName="orders")) < 8

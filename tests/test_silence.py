@@ -9,6 +9,7 @@ import time
 
 import network
 import pytest
+from botocore.awsrequest import AWSRequest
 from botocore.exceptions import ReadTimeoutError
 from stacks import connected
 
@@ -154,3 +155,28 @@ def test_a_gather_that_queues_for_longer_than_the_default_deadline_loses_nothing
 
         client.run(gather())
     assert len(server.items("orders")) == len(server.requests) == 100
+
+
+def test_a_tunnel_that_is_refused_leaves_no_doubt(server, either):
+    with network.tls(server.endpoint_url) as (url, verify), network.proxy(url, refusals=1) as proxy:
+        either(url, verify=verify, config={"proxies": {"https": proxy}}).update_item(**ADD)
+    assert server.items("orders") == [{"pk": "a", "n": 1}]
+
+
+@pytest.mark.parametrize("blocked", [0.5, 0.8])
+def test_a_reply_that_arrived_while_the_event_loop_was_blocked_is_read(server, blocked):
+    async def count():
+        asyncio.get_running_loop().call_later(0.05, time.sleep, blocked)
+        with override(deadline=0.5):
+            return await client.client.update_item(**ADD)
+
+    with connected("async", server.endpoint_url) as client:
+        client.get_item(**GET)
+        server.delay(0.1)
+        assert client.run(count())["ResponseMetadata"]["RetryAttempts"] == 0
+
+
+@pytest.mark.skipif(not hasattr(AWSRequest(url="http://a").prepare(), "context"), reason="needs botocore 1.43.68")
+def test_the_attempt_timeout_limits_silence_and_not_a_reply_that_keeps_coming(server, either):
+    server.corrupt("drip")
+    assert either(attempt_timeout="0.6s").update_item(**ADD, ReturnValues="ALL_NEW")["Attributes"]["n"] == {"N": "1"}

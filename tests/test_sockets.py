@@ -7,6 +7,7 @@ import zlib
 import network
 import pytest
 from botocore import exceptions as boto
+from botocore.awsrequest import AWSHTTPConnectionPool, AWSRequest
 from botocore.config import Config
 
 from dynamo_retry import DeadlineExceeded, OutcomeUnknown, clock, deadline, explain, register
@@ -228,3 +229,36 @@ def test_unregistering_gives_the_sockets_back(server):
         count(client)
     assert stored_count(server) == 1
     assert server.requests[-1].connection == server.requests[-2].connection
+
+
+def test_a_connection_class_that_a_recorder_swaps_in_is_used(server, monkeypatch):
+    client, used = connect(server), []
+    count(client)
+    stock = AWSHTTPConnectionPool.ConnectionCls
+
+    def recorder(name):
+        class Recorder:
+            """Like vcrpy's, it wraps a connection and is none."""
+
+            def __init__(self, **kwargs):
+                used.append(name)
+                self.real = stock(**kwargs)
+
+            def __getattr__(self, attribute):
+                return getattr(self.real, attribute)
+
+        return Recorder
+
+    for name in "ab":
+        monkeypatch.setattr(AWSHTTPConnectionPool, "ConnectionCls", recorder(name))
+        client.close()
+        count(client)
+    assert used == ["a", "b"]
+
+
+@pytest.mark.skipif(not hasattr(AWSRequest(url="http://a").prepare(), "context"), reason="needs botocore 1.43.68")
+def test_a_handler_can_lengthen_the_read_timeout(server):
+    client = connect(server, Config(read_timeout=0.05))
+    client.meta.events.register("request-created", lambda request, **_: request.context.update(read_timeout=30))
+    server.delay(0.2)
+    assert count(client)["ResponseMetadata"]["RetryAttempts"] == 0

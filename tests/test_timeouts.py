@@ -147,3 +147,20 @@ def test_a_write_is_not_sent_with_less_time_than_the_service_has_been_taking(db)
     with pytest.raises(DeadlineExceeded), deadline(0.5):
         table.put_item(Item={"pk": "b"})
     assert len(db.requests) == 2
+
+
+@pytest.mark.parametrize("before", ["partial", "throttle"])
+def test_quick_attempts_do_not_use_up_the_allowance_for_slow_ones(db, time, before):
+    client = warm(db)
+    db.partial(processed=2, times=4) if before == "partial" else db.throttle(times=4)
+    db.hang()
+    client.batch_write_item(RequestItems={"orders": [{"PutRequest": {"Item": {"pk": {"S": k}}}} for k in "abcdefghij"]})
+    assert len(db.items("orders")) == 10
+
+
+def test_one_slow_moment_does_not_hold_back_the_writes_after_it(db, time):
+    client = warm(db)
+    db.delay(1.3, times=5)
+    time.spread(lambda _: CALLS["put"](client), 5, threads=5)
+    with deadline(1):
+        assert "DynamoRetry" not in CALLS["put"](client)["ResponseMetadata"]

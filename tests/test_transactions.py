@@ -100,6 +100,7 @@ def test_a_cancellation_without_reasons_is_not_retried(db, client):
 
 
 @pytest.mark.parametrize(("reason", "kind"), [("TransactionConflict", "conflict"), ("ThrottlingError", "throttle")])
+@pytest.mark.usefixtures("standard_mode")
 def test_at_the_deadline_the_caller_gets_the_cancellation(db, client, reason, kind):
     db.cancel("None", reason, times=None)
     start = clock.now()
@@ -156,14 +157,9 @@ def test_a_transaction_in_progress_is_retried_for_five_seconds_and_then_unknown(
 
 
 @each_write
-@pytest.mark.parametrize(
-    ("first", "reason"),
-    [("fail", "ConditionalCheckFailed"), ("fail", "TransactionConflict"), ("reset", "ConditionalCheckFailed")],
-)
-def test_a_later_cancellation_proves_that_an_attempt_which_has_ended_did_not_commit(
-    db, client, transact, first, reason
-):
-    getattr(db, first)()
+@pytest.mark.parametrize("reason", ["ConditionalCheckFailed", "TransactionConflict"])
+def test_a_later_cancellation_proves_that_an_attempt_which_was_answered_did_not_commit(db, client, transact, reason):
+    db.fail()
     db.cancel(reason, times=None)
     with override(max_attempts=3), pytest.raises(client.exceptions.TransactionCanceledException) as caught:
         transact(client)
@@ -173,7 +169,12 @@ def test_a_later_cancellation_proves_that_an_attempt_which_has_ended_did_not_com
 @each_write
 @pytest.mark.parametrize(
     ("first", "reason"),
-    [("hang", "ConditionalCheckFailed"), ("reset", "TransactionConflict"), ("fail", "ThrottlingError")],
+    [
+        ("hang", "ConditionalCheckFailed"),
+        ("reset", "ConditionalCheckFailed"),
+        ("reset", "TransactionConflict"),
+        ("fail", "ThrottlingError"),
+    ],
 )
 def test_any_other_cancellation_proves_nothing(db, client, transact, first, reason):
     getattr(db, first)()
@@ -218,3 +219,14 @@ def test_a_reused_token_with_another_request_is_the_callers_mistake(db, client):
     with pytest.raises(ClientError, match="IdempotentParameterMismatchException"):
         write_items(client, ClientRequestToken="mine", ReturnConsumedCapacity="TOTAL")
     assert len(db.requests) == 2
+
+
+def test_a_process_that_was_frozen_past_its_token_does_not_resend(db, client, monkeypatch):
+    sleep = clock.sleep
+    monkeypatch.setattr(clock, "sleep", lambda seconds: sleep(seconds + 660))
+    db.lose_reply()
+    db.fail()
+    with pytest.raises(OutcomeUnknown) as caught:
+        write_items(client)
+    assert caught.value.response["ResponseMetadata"]["DynamoRetry"]["Stopped"] == "token_expiry"
+    assert counters(db) == [1, 1]

@@ -7,6 +7,7 @@ from dynamo_retry.policy.rules import Rules
 
 _TOKEN_SECONDS = 9 * 60  # of the ten minutes for which DynamoDB honours one
 _LEAST_REPLY_TIME, _AMPLE_REPLY_TIME = 0.05, 0.25
+_SLOW_ATTEMPT = 0.5  # seconds
 
 
 class Deadline:
@@ -16,6 +17,7 @@ class Deadline:
     """
 
     _spent = 0.0
+    _slow_attempts = 0
     _token_end = math.inf
 
     def __init__(self, rules: Rules, block_end: float, now: float) -> None:
@@ -25,7 +27,7 @@ class Deadline:
 
     def restart(self, now: float) -> None:
         """A batch has made progress. Nothing restarts a `deadline()` block."""
-        self.restarted, self._spent = now, 0.0
+        self.restarted, self._spent, self._slow_attempts = now, 0.0, 0
         if self._rules.hard:
             self.cutoff = min(self._block_end, now + self._rules.deadline)
 
@@ -36,9 +38,10 @@ class Deadline:
     def count_wait(self, seconds: float) -> None:
         self._spent += seconds
 
-    def count_attempt(self, number: int, seconds: float) -> None:
-        """However long they take, a call gets the attempts that stock botocore would give it."""
-        if number >= self._rules.stock.attempts:
+    def count_attempt(self, seconds: float) -> None:
+        """However long they take, a call gets as many slow attempts as stock botocore would give it."""
+        self._slow_attempts += seconds >= _SLOW_ATTEMPT
+        if seconds < _SLOW_ATTEMPT or self._slow_attempts >= self._rules.stock.attempts:
             self._spent += seconds
 
     def hold_to_token(self, first_sent_at: float | None) -> None:
@@ -54,9 +57,13 @@ class Deadline:
         if self.cutoff == math.inf or not (cautious or troubled):
             return min(self.cutoff, self._token_end)
         budget = self.cutoff - self.restarted
-        least = max(_LEAST_REPLY_TIME, min(_AMPLE_REPLY_TIME, budget / 10) if troubled else 0)
-        reserve = max(least, reply_time, min(2 * reply_time, budget / 2) if cautious else 0)
-        return min(self.cutoff - min(reserve, self._rules.deadline / 2), self._token_end)
+        reserves = [_LEAST_REPLY_TIME, reply_time]
+        if troubled:
+            reserves.append(min(_AMPLE_REPLY_TIME, budget / 10))
+        if cautious:
+            reserves.append(min(2 * reply_time, budget / 2))
+        # A DEADLINE that is too short for the service would otherwise let no call start at all.
+        return min(self.cutoff - min(max(reserves), self._rules.deadline / 2), self._token_end)
 
     def left(self, latest_start: float, now: float) -> TimeLeft:
         soft = math.inf if self._rules.hard else self._rules.deadline - self._spent - _LEAST_REPLY_TIME
@@ -64,3 +71,6 @@ class Deadline:
 
     def ends_with_token(self, now: float) -> bool:
         return self._token_end < min(self.cutoff, now + self.left(math.inf, now).soft)
+
+    def token_has_expired(self, now: float) -> bool:
+        return now > self._token_end

@@ -43,12 +43,12 @@ def _form(call: Call) -> Form:
     in_doubt = bool(progress.ambiguous) and rules.settings.unsafe_writes != "resend"
     has_replies = batch is not None and (batch.progressed or failure is None or failure.error is None)
     # An error of this process, such as credentials that cannot be renewed, must not pass for a partial result.
-    own_error = failure is not None and failure.is_local
+    local_error = failure is not None and failure.is_local
     if has_replies and isinstance(batch, StatementBatch):
-        return Form.BATCH_INCOMPLETE if own_error else Form.RESULT
+        return Form.BATCH_INCOMPLETE if local_error else Form.RESULT
     if request.operation.remainder and rules.settings.complete_batches and (has_replies or progress.ambiguous):
         # A caller who is given the remainder resends it, which `strict` forbids after an ambiguous attempt.
-        if rules.settings.complete_batches is True or own_error or (in_doubt and not rules.may_resend(request)):
+        if rules.settings.complete_batches is True or local_error or (in_doubt and not rules.may_resend(request)):
             return Form.BATCH_INCOMPLETE
         if has_replies:
             return Form.RESULT

@@ -60,6 +60,8 @@ def _wait_for_turn(call: Call, permit: Permit) -> Generator[Wait | Describe, Any
         while True:
             now = clock.now()
             left = deadline.left(_latest_start(call, permit, now), now)
+            if deadline.token_has_expired(now):  # the process was frozen
+                return Shed(Stop.TOKEN)
             # A wait that was planned to end in time is forgiven a timer's lateness.
             if now >= deadline.cutoff or (left.hard <= 0 and not call.progress.troubled):
                 return Shed(Stop.DEADLINE)
@@ -107,12 +109,12 @@ def _latest_start(call: Call, permit: Permit, now: float) -> float:
 
 def _count_time(call: Call, seconds: float, receipt: Receipt, now: float) -> None:
     deadline, progress = call.deadline, call.progress
-    deadline.count_attempt(progress.sent, seconds)
+    deadline.count_attempt(seconds)
     if progress.request.has_token:
         deadline.hold_to_token(now - seconds if progress.ambiguous else None)
     if progress.advanced:
         deadline.restart(now)
-    elif receipt.advanced and call.rules.patient:
+    elif receipt.others_served and call.rules.patient:
         deadline.renew_allowance()
 
 

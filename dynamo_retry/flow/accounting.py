@@ -22,7 +22,7 @@ def settle(
     if failure and failure.response:
         host.note_reply()
     if failure and failure.kind in (Kind.TRANSIENT, Kind.UNREACHABLE) and not result.reply:
-        return _unanswered(host, request, rules, failure, result.seniority, now)
+        return _unanswered(host, request, rules, failure, result, now)
     if failure and failure.code == ACCESS_DENIED:
         host.deny(request, result.extras, now)
     outages = host.gates.answered(request, now) if not failure or failure.response or result.reply else []
@@ -48,7 +48,7 @@ def settle(
         if units:
             pacer.accepted(sample(pacer, units, len(entries)), now)
 
-    turn, advanced = Turn(), False
+    turn, others_served = Turn(), False
     if result.seniority is not None and rules.settings.pacing and request.entries:
         scope = request.entries[0].scope
         order = host.pacers.order(scope, rules.urgency, now)
@@ -56,7 +56,7 @@ def settle(
             factor = host.costs.estimate(request).factor
             for pacer, refused in host.pacers.blame(throttled, failure, rules.urgency, result.seniority, now).items():
                 pacer.refused(sample(pacer, factor * total_units(refused), len(refused)), failure, now)
-            due, advanced = order.refused(result.seniority, now)
+            due, others_served = order.refused(result.seniority, now)
             live_ahead = rules.urgency is not Urgency.LIVE and host.pacers.backing_off(scope, Urgency.LIVE, None, now)
             turn = Turn(due, gives_way=bool(live_ahead))
         else:
@@ -65,18 +65,23 @@ def settle(
     # Background work always counts as paced, so that it can show its progress from the start.
     paced = rules.urgency is Urgency.BACKGROUND or any(pacer.has_paced for pacer in covering)
     if not (paced and billed and result.reply):
-        return Receipt(turn, advanced, outages=outages)
+        return Receipt(turn, others_served, outages=outages)
     units = sum(entry.units * factors[entry.scope] for entry in billed)
-    return Receipt(turn, advanced, outages=outages, items=result.reply.get("ScannedCount", len(billed)), units=units)
+    return Receipt(
+        turn, others_served, outages=outages, items=result.reply.get("ScannedCount", len(billed)), units=units
+    )
 
 
-def _unanswered(host: Host, request: Request, rules: Rules, failure: Failure, call: int | None, now: float) -> Receipt:
+def _unanswered(host: Host, request: Request, rules: Rules, failure: Failure, result: Result, now: float) -> Receipt:
     """What was paid stays paid, since the request may have been run."""
     maybe_misspelled = failure.kind is Kind.UNREACHABLE and not host.exists
-    if call is None or not rules.settings.pacing or maybe_misspelled or failure.is_local:
+    # A short deadline says more about its caller than about the table.
+    cut_short = failure.abandoned and result.seconds < rules.client.read_timeout / 2
+    if result.seniority is None or not rules.settings.pacing or maybe_misspelled or cut_short or failure.is_local:
         return Receipt()
-    outages = host.gates.failed(request, failure, call, now)
-    futile = any(now >= host.gates.futile_at(gate, rules, host.answered_at) for gate in host.gates.of(request, now))
+    gates = host.gates
+    outages = gates.failed(request, rules, failure, result.seniority, now)
+    futile = any(now >= gates.futile_at(gate, request, rules, host.answered_at) for gate in gates.of(request, now))
     return Receipt(futile=futile, outages=outages)
 
 

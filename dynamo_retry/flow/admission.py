@@ -25,7 +25,7 @@ class Overrun(enum.Enum):
 
     NO_TIME = enum.auto()  # there is none left to wait in
     QUEUE_LIMIT = enum.auto()  # MAX_QUEUE_WAIT
-    OWN_DEADLINE = enum.auto()
+    HARD_DEADLINE = enum.auto()
     DEFAULT_DEADLINE = enum.auto()
     HALF_TIME = enum.auto()  # half of the default deadline; the other half is kept for plain retries
     NOTHING = enum.auto()
@@ -47,7 +47,7 @@ _TABLE = {
     #                         CEILING  RATE  GUESS OUTAGE RISKY_OUTAGE
     Overrun.NO_TIME:          (SHED,   GO,   GO,   GO,    SHED),
     Overrun.QUEUE_LIMIT:      (SHED,   SHED, GO,   WAIT,  WAIT),
-    Overrun.OWN_DEADLINE:     (SHED,   SHED, GO,   WAIT,  WAIT),
+    Overrun.HARD_DEADLINE:     (SHED,   SHED, GO,   WAIT,  WAIT),
     Overrun.DEFAULT_DEADLINE: (SHED,   GO,   GO,   WAIT,  WAIT),
     Overrun.HALF_TIME:        (WAIT,   GO,   GO,   WAIT,  WAIT),
     Overrun.NOTHING:          (WAIT,   WAIT, WAIT, WAIT,  WAIT),
@@ -62,7 +62,7 @@ def overrun(wait: float, waited: float, left: TimeLeft, max_queue_wait: float) -
     if waited + wait > max_queue_wait:
         return Overrun.QUEUE_LIMIT
     if wait > left.hard:
-        return Overrun.OWN_DEADLINE
+        return Overrun.HARD_DEADLINE
     if wait > left.soft:
         return Overrun.DEFAULT_DEADLINE
     return Overrun.HALF_TIME if waited + wait > (waited + left.soft) / 2 else Overrun.NOTHING

@@ -30,8 +30,8 @@ class BackgroundRate:
             self._window.accept(sample)
         if sample.waited:
             self.rate *= 2 ** min(sample.units / self.rate / _DOUBLING_SECONDS, 1 / _DOUBLING_REQUESTS)
-        # A large page is admitted into an almost empty bucket, and the others then pay for it while we see no throttle.
-        # So pages go in pairs: the second is refused as soon as the reserve is less than one.
+        # DynamoDB accepts a large page even when its bucket is almost empty, and then refuses other programs instead of
+        # us. So every other page is lent its cost and follows at once: if the reserve is under a page, we are refused.
         recalled, self._lent = self._lent, 0.0 if self._lent else sample.units / sample.items
         return self._lent - recalled
 

@@ -65,7 +65,7 @@ class Ceilings:
             known = self._described.get(limit.table, _Known(None, -math.inf))
             if now >= known.due:
                 self._described[limit.table] = known._replace(due=now + _LOOKUP_SECONDS)
-                return Describe(entry.scope.table)
+                return Describe(entry.scope.table, refresh=known.table is not None)
             if known.table is None:
                 return Wait(_POLL_SECONDS)
         return None

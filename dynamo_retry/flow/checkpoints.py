@@ -1,5 +1,6 @@
 """The places where one attempt may have to wait, behind one interface. Use them with the lock held."""
 
+from collections.abc import Hashable
 from typing import Protocol
 
 from dynamo_retry.flow.admission import Hold
@@ -11,6 +12,9 @@ from dynamo_retry.flow.queue import Queue, Ticket
 from dynamo_retry.policy.backoff import Stop
 from dynamo_retry.policy.classification import Failure
 from dynamo_retry.policy.rules import Urgency
+
+# One page can cost minutes at a low learned rate, which may be out of date. To ask the service costs nothing.
+_LONGEST_STANDSTILL = 3.0  # seconds
 
 
 class Checkpoint(Protocol):
@@ -40,11 +44,11 @@ class AtPacer:
     """A `Checkpoint`."""
 
     def __init__(
-        self, pacer: Pacer, least: float, cost: CostEstimate, urgency: Urgency, standing: Standing, *, firm: bool
+        self, pacer: Pacer, least_units: float, cost: CostEstimate, urgency: Urgency, standing: Standing, *, firm: bool
     ) -> None:
         """A `firm` rate is kept even if that fails the call."""
         self._pacer, self._firm, self._in_doubt = pacer, firm, standing.in_doubt
-        self._terms = least, cost, urgency, standing.seniority is not None
+        self._terms = least_units, cost, urgency, standing.seniority is not None
         self._ticket: Ticket | None = None
         self.paid, self.waited = 0.0, False
 
@@ -61,12 +65,12 @@ class AtPacer:
     def wait(self, now: float) -> float:
         queue = self._pacer.queue
         self._ticket = self._ticket or queue.join(*self._terms, now)
-        if wait := queue.wait(self._ticket, now):
+        if (wait := queue.wait(self._ticket, now)) and (self._firm or now < queue.active_at + _LONGEST_STANDSTILL):
             self.waited = True
-        else:
-            queue.admit(self._ticket, now)
-            self.paid, self._ticket = self._ticket.units, None
-        return wait
+            return wait
+        queue.admit(self._ticket, now)
+        self.paid, self._ticket = self._ticket.units, None
+        return 0.0
 
     def jump(self, now: float) -> None:
         self.cancel(now)
@@ -87,8 +91,8 @@ class AtGate:
 
     cause = None
 
-    def __init__(self, gate: Gate, *, risky: bool) -> None:
-        self.gate, self._risky = gate, risky
+    def __init__(self, gate: Gate, sort: Hashable, *, risky: bool) -> None:
+        self.gate, self._sort, self._risky = gate, sort, risky
         self._place: tuple[Queue, Ticket] | None = None
 
     @property
@@ -96,7 +100,7 @@ class AtGate:
         return Hold.RISKY_OUTAGE if self._risky and self.gate.down else Hold.OUTAGE
 
     def wait(self, now: float) -> float:
-        queue = self.gate.queue
+        queue = None if self.gate.lets_try(self._sort, now) else self.gate.queue
         if self._place and (self._place[0] is not queue or self.hold is Hold.RISKY_OUTAGE):
             self.cancel(now)
         if queue is None:

@@ -1,6 +1,11 @@
-"""While a table or a host fails nearly every attempt, lets only a few probes through, and then resumes on a ramp."""
+"""While a table or a host fails nearly every attempt, lets only a few probes through, and then resumes on a ramp.
+
+One operation or index can fail while the rest of its table is healthy. So a request of a sort that has not failed yet
+does not wait behind the others, and is never given up on.
+"""
 
 import math
+from collections.abc import Hashable
 
 from dynamo_retry.flow.messages import Outage
 from dynamo_retry.flow.queue import Queue
@@ -22,6 +27,8 @@ class Gate:
         self.down = False
         self.since = 0.0  # the first failure in a row
         self._failures, self._calls = 0, set[int]()
+        self._failing: set[Hashable] = set()
+        self._tried_at: dict[Hashable, float] = {}  # the sorts that have not failed
         self._began = self._failed_at = self._risked_at = -math.inf
         self._announced: Outage | None = None  # an outage whose end nobody has seen
 
@@ -29,12 +36,24 @@ class Gate:
     def is_idle(self) -> bool:
         return not (self._failures or self.queue or self._announced)
 
-    def failed(self, call: int, code: str, now: float) -> Outage | None:
+    def has_failed(self, sort: Hashable) -> bool:
+        return sort in self._failing
+
+    def lets_try(self, sort: Hashable, now: float) -> bool:
+        """Whether this request goes at once, to find out if the outage is about its sort too."""
+        if not self.down or sort in self._failing or now < self._tried_at.get(sort, -math.inf) + 1 / _PROBES:
+            return False
+        self._tried_at[sort] = now
+        return True
+
+    def failed(self, call: int, sort: Hashable, code: str, now: float) -> Outage | None:
+        """`call` is any number that tells one call from another."""
         self.forget_if_quiet(now)
         if not self._failures:
             self.since = now
-            self._calls.clear()
+            self._calls, self._failing, self._tried_at = set(), set(), {}
         self._failures += 1
+        self._failing.add(sort)
         self.code, self._failed_at = code, now
         if len(self._calls) < _CALLS:
             self._calls.add(call)

@@ -1,6 +1,7 @@
 """The outage gates of one host and account: one for each table that fails, and one for the host itself."""
 
 import math
+from collections.abc import Hashable
 
 from dynamo_retry.bounded import Bounded
 from dynamo_retry.flow.gate import Gate
@@ -34,22 +35,23 @@ class Gates:
     def answered(self, request: Request, now: float) -> list[Outage]:
         return self._reopen(_HOST, now) + self._reopen(request.tables, now)
 
-    def failed(self, request: Request, failure: Failure, call: int, now: float) -> list[Outage]:
+    def failed(self, request: Request, rules: Rules, failure: Failure, call: int, now: float) -> list[Outage]:
         """Only what never reached the host counts against it. A reply or a reset may be one table's trouble."""
         key = _HOST if failure.kind is Kind.UNREACHABLE else request.tables
         ended = self._reopen(_HOST, now) if failure.response else []
         if key not in self.by_tables:
             self.by_tables[key] = Gate(None if key is None else ", ".join(map(short_name, key)))
-        started = self.by_tables[key].failed(call, failure.code, now)
+        gate = self.by_tables[key]
+        started = gate.failed(call, sort_of(request, rules, gate), failure.code, now)
         return [*ended, started] if started else ended
 
-    def futile_at(self, gate: Gate, rules: Rules, answered_at: float) -> float:
+    def futile_at(self, gate: Gate, request: Request, rules: Rules, answered_at: float) -> float:
         """From when a call should no longer wait for this outage to end. `answered_at` is any table's last success."""
         patience = rules.deadline
         others_answer = answered_at > gate.since + _PATIENCE_BESIDE_HEALTHY_TABLES / 2
         if others_answer and not rules.hard and rules.urgency is not Urgency.BACKGROUND:
             patience = max(_PATIENCE_BESIDE_HEALTHY_TABLES, rules.stock.transient_seconds)
-        return gate.since + patience if gate.down else math.inf
+        return gate.since + patience if gate.down and gate.has_failed(sort_of(request, rules, gate)) else math.inf
 
     def _reopen(self, key: tuple[str, ...] | None, now: float) -> list[Outage]:
         if not (gate := self.by_tables.get(key)):
@@ -58,3 +60,8 @@ class Gates:
         if gate.is_idle:
             del self.by_tables[key]
         return [ended] if ended else []
+
+
+def sort_of(request: Request, rules: Rules, gate: Gate) -> Hashable:
+    """Requests of one sort are taken to fail together. A host that cannot be reached fails them all."""
+    return None if gate.table is None else (request.row, rules.risks_unknown_outcome(request))

@@ -46,7 +46,7 @@ _BACKLOG = 8  # calls; if backoff had left fewer waiting, it was keeping up, and
 _GROWTH_SECONDS = 0.25  # of work; a queue that has gained this much, and at least two calls, has grown
 
 
-class State(enum.Enum):
+class Phase(enum.Enum):
     """See the top of this file."""
 
     MEASURING = enum.auto()
@@ -87,7 +87,7 @@ class LearnedRate:
     """A `Controller`."""
 
     rate: float
-    _state: State
+    _state: Phase
     _window: Window  # since the state or the base rate last changed
     _measured_at: float  # unless pacing: when the measurement will be long enough
     _trial: _Trial  # this and the rest only while pacing
@@ -95,13 +95,13 @@ class LearnedRate:
 
     def __init__(self, now: float) -> None:
         self._alone, self._failed_trials = True, 0
-        self._stop_pacing(State.MEASURING, now)
+        self._stop_pacing(Phase.MEASURING, now)
 
     def accepted(self, sample: Sample, now: float) -> float:
         window = self._window
         if sample.sent_at >= window.start:
             window.accept(sample)
-            if self._state is State.PACING:
+            if self._state is Phase.PACING:
                 if self._trial.fails_on_acceptance(sample, sample.units / window.item_units, self._base):
                     self._stand_aside(now)
                 elif sample.waited:
@@ -113,21 +113,22 @@ class LearnedRate:
         self._alone &= sample.alone
         if sample.sent_at >= window.start:  # or else the last change has answered it already
             window.refuse(sample)
-            if self._state is not State.PACING:
+            if self._state is not Phase.PACING:
                 self._try_pacing(sample, now)
             elif self._trial.fails_on_refusal(sample.units / window.item_units, self._base, now):
                 self._stand_aside(now)
             elif window.accepted >= 2 and now > window.start:
                 self._cut(now)
-        # At a change the queue's bucket starts empty, as the service's is. Otherwise the refused units are made up for.
-        return 0.0 if self._state is State.PACING and sample.sent_at < self._window.start else None
+        # The service's bucket is empty now, so a new rate starts with an empty one too. If the rate stays, the queue
+        # gets the refused units back.
+        return 0.0 if self._state is Phase.PACING and sample.sent_at < self._window.start else None
 
     def overflowed(self, now: float) -> None:
-        if self._state is State.PACING:
+        if self._state is Phase.PACING:
             self._stand_aside(now)
 
     def _try_pacing(self, sample: Sample, now: float) -> None:
-        window, rough = self._window, self._state is State.MEASURING
+        window, rough = self._window, self._state is Phase.MEASURING
         ample = rough and window.refused >= _AMPLE_REFUSED and window.accepted >= _AMPLE_ACCEPTED
         if not ((ample or now >= self._measured_at) and window.accepted and sample.sent_at > window.start):
             return
@@ -136,7 +137,7 @@ class LearnedRate:
             return
         total = window.accepted + window.refused
         if window.refused - math.sqrt(window.refused) >= _CROWDED * total:  # by a standard deviation
-            self._state, self._trial = State.PACING, _Trial(baseline, window.accepted, rough, sample.live_waiting, now)
+            self._state, self._trial = Phase.PACING, _Trial(baseline, window.accepted, rough, sample.live_waiting, now)
             self._pace_at(_MARGIN * baseline, _FAST_PROBE, now)
         elif total >= _AMPLE_REFUSED:
             self._stop_pacing(self._state, now)
@@ -158,7 +159,7 @@ class LearnedRate:
         self.rate = self._base * (1 + self._probed**3) + _FAIRNESS * self._probed * self._window.item_units
         if self.rate > 2 * self._base:  # what was measured is out of date
             if self._alone:
-                self._stop_pacing(State.MEASURING, now)
+                self._stop_pacing(Phase.MEASURING, now)
             else:  # to stop pacing would upset a fleet
                 self._pace_at(self.rate, _FAST_PROBE, now)
 
@@ -171,15 +172,15 @@ class LearnedRate:
         self._failed_trials = 1 if lasted > _LONG_ASIDE_SECONDS else self._failed_trials + 1
         # If pacing had worked, the capacity may simply have fallen.
         worked = lasted > _ASIDE_SECONDS and not self._trial.has_expired(self._base, now)
-        self._stop_pacing(State.MEASURING if worked and self._is_busy() else State.ASIDE, now)
+        self._stop_pacing(Phase.MEASURING if worked and self._is_busy() else Phase.ASIDE, now)
 
     def _is_busy(self) -> bool:
         """Whether a moment is enough to measure such a rate."""
         return self._base * _MEASURING_SECONDS >= _AMPLE_ACCEPTED * self._window.item_units
 
-    def _stop_pacing(self, state: State, now: float) -> None:
+    def _stop_pacing(self, state: Phase, now: float) -> None:
         self._state, self.rate, self._window = state, math.inf, Window(now)
         self._measured_at = now + _MEASURING_SECONDS
-        if state is State.ASIDE:
+        if state is Phase.ASIDE:
             period = _ASIDE_SECONDS if self._failed_trials == 1 else _LONG_ASIDE_SECONDS
             self._measured_at += -(clock.wall() + _MEASURING_SECONDS) % period

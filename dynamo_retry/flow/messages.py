@@ -35,6 +35,7 @@ class Describe(NamedTuple):
     """Call DescribeTable, give the permit what came of it, and then ask again."""
 
     table: str
+    refresh: bool  # there is an older description to go by, so a call must not be kept waiting for this one
 
 
 class Shed(NamedTuple):
@@ -72,7 +73,7 @@ class Receipt(NamedTuple):
     """What the caller should know once its permit is settled."""
 
     turn: Turn = Turn()
-    advanced: bool = False  # other throttled calls have been served since its last attempt
+    others_served: bool = False  # other throttled calls have been served since its last attempt
     futile: bool = False  # the outage has gone on for longer than this call would wait
     outages: Sequence[Outage] = ()
     items: int = 0  # of paced work that it got done

@@ -7,6 +7,7 @@ from typing import Any
 from dynamo_retry.flow import accounting, admission, ceilings
 from dynamo_retry.flow.admission import Overrun, Verdict
 from dynamo_retry.flow.checkpoints import AtGate, AtPacer, Checkpoint
+from dynamo_retry.flow.gates import sort_of
 from dynamo_retry.flow.host import Host
 from dynamo_retry.flow.messages import Describe, Receipt, Result, Shed, Standing, TimeLeft, Wait
 from dynamo_retry.flow.pacer import Pacer
@@ -126,9 +127,10 @@ class Permit:
         host, request, rules = self._host, self._request, self._rules
         host.pacers.forget_recovered(now)
         gates = [gate for gate in host.gates.of(request, now) if gate.queue and rules.gated]
+        risky = bool(gates) and rules.risks_unknown_outcome(request)
         # What cannot reach the host cannot be applied, so no probe of the host is risky.
         at_gates = [
-            AtGate(gate, risky=gate.table is not None and rules.risks_unknown_outcome(request)) for gate in gates
+            AtGate(gate, sort_of(request, rules, gate), risky=gate.table is not None and risky) for gate in gates
         ]
         pacers = host.pacers_for(request.entries, self._rules) if rules.paced else {}
         pacers = {
@@ -151,9 +153,8 @@ class Permit:
     def _admit(self, checkpoint: Checkpoint, wait: float, left: TimeLeft, now: float) -> Wait | Shed | None:
         rules, waited, counts = self._rules, now - self._entered_at, True
         if isinstance(checkpoint, AtGate):
-            left = left._replace(
-                soft=min(left.soft, self._host.gates.futile_at(checkpoint.gate, rules, self._host.answered_at) - now)
-            )
+            futile_at = self._host.gates.futile_at(checkpoint.gate, self._request, rules, self._host.answered_at)
+            left = left._replace(soft=min(left.soft, futile_at - now))
         elif rules.patient:
             left, counts = left._replace(soft=math.inf), False
         problem = admission.overrun(wait, waited, left, rules.max_queue_wait)

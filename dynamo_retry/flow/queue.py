@@ -19,10 +19,10 @@ _COST_TOLERANCE = 1.25  # a lane is measured again when an estimate has changed 
 class Ticket:
     """One place in a queue."""
 
-    __slots__ = ("cost", "lane", "least", "start", "units")
+    __slots__ = ("cost", "lane", "least_units", "start", "units")
 
-    def __init__(self, lane: "_Lane", least: float, cost: CostEstimate) -> None:
-        self.lane, self.least, self.cost = lane, least, cost
+    def __init__(self, lane: "_Lane", least_units: float, cost: CostEstimate) -> None:
+        self.lane, self.least_units, self.cost = lane, least_units, cost
         self.units = self.start = 0.0  # what it will be charged, and the units that joined its lane before it
 
 
@@ -36,7 +36,7 @@ class _Lane:
         self.stale = False
 
     def place(self, ticket: Ticket) -> None:
-        ticket.start, ticket.units = self.back, ticket.least * ticket.cost.factor
+        ticket.start, ticket.units = self.back, ticket.least_units * ticket.cost.factor
         self.back += ticket.units
 
     def units_waiting(self) -> float:
@@ -64,6 +64,7 @@ class Queue:
         self._rate, self._balance, self._counted_at = min(rate, _UNLIMITED), balance, now
         self._lanes = [_Lane(urgency) for urgency in Urgency for _ in ("retries", "first attempts")]
         self.waiters = 0
+        self.active_at = now  # when it last admitted a request, or was told its rate
 
     @property
     def rate(self) -> float:
@@ -80,14 +81,14 @@ class Queue:
 
     def set_rate(self, rate: float, now: float) -> None:
         self._refill(now)
-        self._rate = min(rate, _UNLIMITED)
+        self._rate, self.active_at = min(rate, _UNLIMITED), now
 
-    def join(self, least: float, cost: CostEstimate, urgency: Urgency, retry: bool, now: float) -> Ticket:
+    def join(self, least_units: float, cost: CostEstimate, urgency: Urgency, retry: bool, now: float) -> Ticket:
         self._refill(now)
         lane = self._lanes[2 * urgency + (not retry)]
         if not lane.units_waiting():
             lane.served_at = now
-        ticket = Ticket(lane, least, cost)
+        ticket = Ticket(lane, least_units, cost)
         lane.place(ticket)
         if not self.waiters:
             self._balance = min(self._balance, max(self._rate * _BURST_SECONDS, self._prepaid(ticket)))
@@ -99,7 +100,7 @@ class Queue:
         """Seconds still to wait, at the present rate."""
         self._refill(now)
         lane = ticket.lane
-        lane.stale |= not 1 / _COST_TOLERANCE < ticket.least * ticket.cost.factor / ticket.units < _COST_TOLERANCE
+        lane.stale |= not 1 / _COST_TOLERANCE < ticket.least_units * ticket.cost.factor / ticket.units < _COST_TOLERANCE
         lane.units_waiting()
         own = max(0.0, ticket.start - lane.front) + self._prepaid(ticket)
         others = sum(each.units_waiting() for each in self._lanes[: self._lanes.index(lane)] if each.tickets)
@@ -114,7 +115,7 @@ class Queue:
 
     def admit(self, ticket: Ticket, now: float) -> None:
         ticket.lane.remove(ticket, served=True)
-        ticket.lane.served_at = now
+        ticket.lane.served_at = self.active_at = now
         self.waiters -= 1
         self._balance -= ticket.units
 

@@ -11,7 +11,9 @@ from typing import NamedTuple
 _MOST_CALLS = 1024  # the younger ones just back off
 _GONE_SECONDS = 2.0  # a call that has not been refused for so long has given up, or is waiting at a pacer
 _EAGERNESS = 0.5  # of the time until its turn, that a call waits: some retries are refused, so more must be sent
-_UNLUCKY_ROUNDS = 10  # a call that all the others have passed so often is not just unlucky: its partition is starved
+# While others get through, a call's wait does not count against its deadline. That ends once the whole line has been
+# served this many times over, because by then it is clear that its own partition is the one being refused.
+_UNLUCKY_ROUNDS = 10
 _MEMORY = 8  # departures that the interval between them averages over
 
 

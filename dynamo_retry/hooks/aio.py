@@ -6,7 +6,7 @@ from typing import Any
 
 from dynamo_retry.flow.messages import Describe, Wait
 from dynamo_retry.hooks import aio_transports, internals, wire
-from dynamo_retry.hooks.client import ClientHooks
+from dynamo_retry.hooks.client import ClientHooks, settings_for
 from dynamo_retry.hooks.driver import Driver
 
 
@@ -41,7 +41,8 @@ class AsyncClientHooks(ClientHooks):
 
     async def _describe(self, step: Describe) -> Any:
         try:
-            return await self._client().describe_table(TableName=step.table)
+            with settings_for(step):
+                return await self._client().describe_table(TableName=step.table)
         except Exception as error:
             return error
 

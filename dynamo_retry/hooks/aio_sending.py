@@ -23,6 +23,7 @@ from dynamo_retry.policy.classification import DeadConnection
 Send = Callable[[Any], Awaitable[Any]]
 
 _TIMER_ERROR = 0.002  # seconds by which one may fire early
+_LEAST_GRACE = 0.005  # seconds; a reply that has arrived takes a few turns of the loop to reach its task
 _COUNTS_CANCELLATIONS = sys.version_info >= (3, 11)
 
 
@@ -68,6 +69,10 @@ class Leg:
     def depart(self, connection: Connection | None, now: float) -> None:
         self._connection = connection
 
+    def fail_to_connect(self) -> None:
+        if not (self.is_copy or self._connection):
+            self.wire.fail_to_connect()
+
     def reset(self) -> None:
         if self._connection:
             self._connection.reset()
@@ -80,13 +85,16 @@ class Sending(Leg):
     _task: Any = None  # the caller's, while that waits here
     _queue_timer: asyncio.TimerHandle | None = None
     _copy: "asyncio.Task[Any] | None" = None
-    _ending: Callable[[], Any] | None = None  # why it was interrupted: returns a response, or raises
+    _interruption: Callable[[], Any] | None = None  # why it was interrupted: returns a response, or raises
     _excused = False
     _silent = _planned = 0.0
+    _timeout = math.inf
 
     def __init__(self, wire: Wire, request: Any, send: Send, backend: Backend) -> None:
         self.wire, self._request, self._send, self._backend = wire, request, send, backend
         self._cutoff, self._hedge_after = wire.attempt.cutoff, wire.attempt.permit.hedge_after
+        if wire.attempt.rules.shortens_timeout and not hasattr(request, "context"):
+            self._timeout = wire.attempt.rules.read_timeout  # before botocore 1.43.68, the HTTP library cannot be told
 
     async def run(self) -> Any:
         """It is interrupted as `asyncio.timeout` would do it, which Python 3.10 does not have."""
@@ -103,9 +111,9 @@ class Sending(Leg):
                     return response
                 raise
         except (asyncio.CancelledError, Exception):
-            if self._ending is None or (_COUNTS_CANCELLATIONS and self._task.uncancel() > cancellations):
+            if self._interruption is None or (_COUNTS_CANCELLATIONS and self._task.uncancel() > cancellations):
                 raise
-            return self._ending()
+            return self._interruption()
         finally:
             current.reset(token)
             self._task = None
@@ -133,17 +141,18 @@ class Sending(Leg):
         self._interrupt(lambda: _raise(self.wire.give_up()))
 
     def _plan(self, now: float) -> None:
-        rules, silent = self.wire.attempt.rules, self._silent
-        until = min(self._hedge_after, rules.read_timeout if rules.has_own_timeout else math.inf)
+        silent, until = self._silent, min(self._hedge_after, self._timeout)
         self._planned = min(until, silent + self._cutoff - now, silent + silence.until_next_check(silent))
         self._backend.alarm.set(self._look, self._planned - silent)
 
     def _look(self) -> None:
         """Counts the silence that was planned, and not the time that a blocked event loop added."""
-        now, rules, self._silent = clock.now(), self.wire.attempt.rules, self._planned
-        if now > self._cutoff + silence.GRACE_SECONDS and not self._excused:  # the reply may be waiting to be read
-            self._cutoff, self._excused = now + silence.GRACE_SECONDS, True
-        if now >= self._cutoff - _TIMER_ERROR or (rules.has_own_timeout and self._silent >= rules.read_timeout):
+        now, self._silent = clock.now(), self._planned
+        if (
+            late := now - self._cutoff + _TIMER_ERROR
+        ) >= 0 and not self._excused:  # the reply may be waiting to be read
+            self._cutoff, self._excused = now + min(_LEAST_GRACE + late, silence.GRACE_SECONDS), True
+        if now >= self._cutoff - _TIMER_ERROR or self._silent >= self._timeout:
             self._interrupt(lambda: _raise(ReadTimeoutError(endpoint_url=self._request.url, error=TimeoutError())))
         elif self._connection and silence.is_dead(self._connection.socket, self._silent, self.wire.attempt):
             error = ConnectionClosedError(endpoint_url=self._request.url, request=self._request, error=DeadConnection())
@@ -168,9 +177,9 @@ class Sending(Leg):
                 raise
         return None
 
-    def _interrupt(self, ending: Callable[[], Any]) -> None:
-        if self._task and not self._ending:
-            self._ending = ending
+    def _interrupt(self, outcome: Callable[[], Any]) -> None:
+        if self._task and not self._interruption:
+            self._interruption = outcome
             self._task.cancel()
 
 

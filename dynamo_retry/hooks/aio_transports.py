@@ -42,6 +42,7 @@ class Transport:
     def send(self, send: Send, request: Any) -> Any:
         if (sent := wire.current.get()) is None:
             return send(request)
+        sent.hand_over()
         return Sending(sent, request, send, self).run()
 
     async def sleep(self, seconds: float) -> None:
@@ -77,11 +78,15 @@ class _Aiohttp(Transport):
         if leg is None:
             return await connect(*args, **kwargs)
         while True:
-            if leg.is_copy:
-                with internals.one_more_connection(connector):  # the others may be just as silent
+            try:
+                if leg.is_copy:
+                    with internals.one_more_connection(connector):  # the others may be just as silent
+                        connection = await connect(*args, **kwargs)
+                else:
                     connection = await connect(*args, **kwargs)
-            else:
-                connection = await connect(*args, **kwargs)
+            except Exception:
+                leg.fail_to_connect()
+                raise
             now, notes = (clock.now(), time.time()), vars(connection.protocol)  # only the protocol is pooled
             if (own := notes.get(_KEY)) is None:
                 own = notes[_KEY] = Connection(connection.transport, now)
@@ -109,6 +114,7 @@ class _Trio(Transport):
     async def send(self, send: Send, request: Any) -> Any:
         if (sent := wire.current.get()) is None:
             return await send(request)
+        sent.hand_over()
         departed = False
         with self._anyio.move_on_after(None if sent.attempt.cutoff == math.inf else sent.attempt.cutoff - clock.now()):
             async with self._slots:

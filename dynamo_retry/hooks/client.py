@@ -27,6 +27,7 @@ from dynamo_retry.policy.rules import ClientConfig
 
 # Keys in botocore's context for a call.
 _PARAMS, _DRIVER, _OBSERVER, _OUTER = (f"dynamo_retry.{name}" for name in ("params", "driver", "observer", "outer"))
+_REFRESH_SECONDS = 0.5
 
 Then = Callable[[Driver, Any], Any]
 
@@ -43,7 +44,6 @@ class ClientHooks:
             config.retries.get("total_max_attempts"),
             config.retries["mode"] == "legacy",
             config.read_timeout or math.inf,
-            config.connect_timeout or math.inf,
         )
         self._account = client.meta.region_name, internals.account_of(client)
 
@@ -115,7 +115,9 @@ class ClientHooks:
         elif sent.too_late and not driver.ending:
             return self._advance(driver, Halt(Stop.DEADLINE), self._retry_or_stop, None)
         else:
-            failure = classify_exception(caught_exception, asynchronous=self.asynchronous, connecting=sent.connecting)
+            failure = classify_exception(
+                caught_exception, asynchronous=self.asynchronous, connecting=sent.failed_to_connect
+            )
         outcome = driver.outcome(failure, {} if failure else response[1])
         return self._advance(driver, outcome, self._retry_or_stop, response)
 
@@ -185,6 +187,9 @@ class ClientHooks:
             except Exception as error:
                 if response := self._recover(error, request_dict):
                     return response
+            except BaseException:
+                wire.current.set(None)  # no after event fires, and the thread may live on
+                raise
 
     def _recover(self, error: Exception, request_dict: dict[str, Any]) -> Any:
         """Returns a response, or None to try again, or raises."""
@@ -226,12 +231,17 @@ class ClientHooks:
 
     def _describe(self, step: Describe) -> Any:
         try:
-            return self._client().describe_table(TableName=step.table)
+            with settings_for(step):
+                return self._client().describe_table(TableName=step.table)
         except Exception as error:
             return error
 
     def _install_transport(self, client: Any) -> None:
         sockets.install(client)
+
+
+def settings_for(step: Describe) -> blocks.Opener:
+    return blocks.override(max_attempts=1, deadline=_REFRESH_SECONDS) if step.refresh else blocks.override()
 
 
 def _respond_or_raise(driver: Driver, error: Exception) -> Any:

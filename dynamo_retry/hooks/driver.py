@@ -12,7 +12,7 @@ from dynamo_retry.engine.life import Life, life
 from dynamo_retry.engine.steps import Attempt, Outcome
 from dynamo_retry.flow.door import Destination
 from dynamo_retry.flow.messages import Describe, Standing, Wait
-from dynamo_retry.hooks import wire
+from dynamo_retry.hooks import internals, wire
 from dynamo_retry.hooks.wire import Wire
 from dynamo_retry.policy.classification import Failure
 from dynamo_retry.policy.request import Request
@@ -110,11 +110,11 @@ class Driver:
         self.wire = sent = Wire(attempt, as_transaction)
         wire.current.set(sent)
         self._request_dict["body"] = attempt.body
-        if attempt.cutoff < math.inf or attempt.rules.has_own_timeout:
+        if attempt.cutoff < math.inf or attempt.rules.shortens_timeout:
             # Our sockets keep to it by themselves. This is for the `amz-sdk-request` header, and other HTTP layers.
             self.context["read_timeout"] = seconds = sent.timeout()
             if seconds < _SHORTEST_TTL:
-                self.context.get("retries", {}).pop("last_response_date", None)
+                internals.omit_ttl(self.context)
 
 
 def as_bytes(body: bytes | bytearray | str) -> bytes:

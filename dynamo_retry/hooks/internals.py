@@ -150,3 +150,11 @@ def one_more_connection(connector: Any) -> Iterator[None]:
         yield
     finally:
         connector._limit -= more
+
+
+def omit_ttl(context: dict[str, Any]) -> None:
+    """From the call's next `amz-sdk-request` header. botocore has computed it in two ways, and neither for a stream."""
+    retries = context.setdefault("retries", {})
+    retries.pop("ttl", None)
+    retries.pop("last_response_date", None)
+    retries["has_streaming_input"] = True

@@ -36,7 +36,8 @@ def of_stray_error(wire: Wire, error: Exception, model: Any) -> Failure:
     """For an error that was raised past `needs-retry`: by signing, by the parser, or by somebody's handler."""
     if wire.reply and not _parses(wire, model):
         return classify_exception(unreadable())
-    return classify_exception(error)._replace(is_local=True)
+    # A timeout or a reset that comes before the attempt is that of a fetch of credentials.
+    return classify_exception(error, connecting=not (wire.handed_over or wire.reply))._replace(is_local=True)
 
 
 def _parses(wire: Wire, model: Any) -> bool:

@@ -10,6 +10,7 @@ import weakref
 from typing import Any
 
 from botocore.httpsession import URLLib3Session
+from urllib3.connection import HTTPConnection
 from urllib3.util.connection import create_connection
 
 from dynamo_retry import clock
@@ -29,7 +30,7 @@ def install(client: Any) -> None:
     if not isinstance(http_session, URLLib3Session):  # the caller's own
         return
     classes = internals.pool_classes(http_session)
-    classes.update({scheme: _extended(pool) for scheme, pool in classes.items()})
+    classes.update({scheme: _extended(pool, _Pool) for scheme, pool in classes.items()})
     internals.wrap_method(http_session, "send", _send)
     internals.remember_pools(http_session)
     http_session.close()  # drops the pools that were made before
@@ -39,32 +40,40 @@ def _send(send: internals.Handler, request: Any) -> Any:
     sent = wire.current.get()
     if sent is None:
         return send(request)
+    sent.hand_over()
     if not hasattr(request, "context"):  # before botocore 1.43.68; a stand-in for the HTTP layer looks here
         vars(request)["context"] = {"read_timeout": sent.timeout() if sent.timeout() < math.inf else None}
     return Sending(sent, send, request).run()
 
 
 @functools.cache
-def _extended(pool: Any) -> type:
-    connection = type(pool.ConnectionCls.__name__, (_Connection, pool.ConnectionCls), {})
-    return type(pool.__name__, (_Pool, pool), {"ConnectionCls": connection})
+def _extended(base: type, mixin: type) -> type:
+    return type(base.__name__, (mixin, base), {})
 
 
 class _Pool(Mixin):  # type: ignore[misc]
     """Hands out no connection that is likely to be dead."""
 
+    @property
+    def ConnectionCls(self) -> type:
+        """Looked up each time, because a recorder such as vcrpy swaps in a class of its own, which is left alone."""
+        base: type = super().ConnectionCls
+        return _extended(base, _Connection) if HTTPConnection in base.__mro__ else base
+
     def _get_conn(self, timeout: float | None = None) -> Any:
         connection = super()._get_conn(timeout)
-        connection.check_out()
+        if isinstance(connection, _Connection):
+            connection.check_out()
         return connection
 
     def _put_conn(self, conn: Any) -> None:
         request = sending.current.get()
-        if conn:
+        if isinstance(conn, _Connection):
             conn.check_in()
+        # A race leaves two connections for one place in the pool. It goes to one that is still open.
         if not (request and request.wire.copied) or (conn and conn.sock and self.pool and not self.pool.full()):
             super()._put_conn(conn)
-        elif conn:  # after a race: the loser's place would be taken before the winner's, and a full pool would warn
+        elif conn:
             conn.close()
 
 
@@ -82,7 +91,8 @@ class _Reader(io.RawIOBase):
 
     def __init__(self, sock: Any, request: Sending) -> None:
         self._sock, self._request = sock, request
-        self._timeout = min(sock.gettimeout() or math.inf, request.wire.attempt.rules.read_timeout)
+        rules = request.wire.attempt.rules
+        self._timeout = min(sock.gettimeout() or math.inf, rules.read_timeout if rules.shortens_timeout else math.inf)
         self._file = sock.makefile("rb", 0)  # keeps the socket open for as long as the reply is being read
 
     def makefile(self, mode: str) -> Any:

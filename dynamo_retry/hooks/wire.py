@@ -19,8 +19,9 @@ _HELD_UP_SECONDS = 0.1  # signing takes this long only if it has to fetch creden
 class Wire:
     """One attempt, on its way out and back. What is seldom set has its default on the class."""
 
+    handed_over = False  # to the HTTP layer
     too_late = False  # its time ran out before it was sent
-    connecting = False  # it failed before there was a connection
+    failed_to_connect = False
     copied = copy_won = False
     reply: Mapping[str, Any] | None = None  # botocore's `response_dict`, once one has arrived
     body = b""  # of that reply
@@ -36,6 +37,9 @@ class Wire:
         attempt = self.attempt
         return max(min(attempt.rules.read_timeout, attempt.cutoff - attempt.planned_at), 0.001)
 
+    def hand_over(self) -> None:
+        self.handed_over = True
+
     def depart(self, now: float) -> None:
         """There is a connection, and the request is about to be written. Raises if that comes too late."""
         attempt = self.attempt
@@ -49,7 +53,7 @@ class Wire:
 
     def fail_to_connect(self) -> None:
         """The errors of a handshake or a tunnel look like those that come after the request was sent."""
-        self.connecting = True
+        self.failed_to_connect = True
 
     def take_copy(self, now: float) -> bool:
         self.copied = self.attempt.permit.take_copy(now)

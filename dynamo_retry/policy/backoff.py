@@ -86,21 +86,21 @@ class Backoff:
         self._last_wait = 0.0
         self._shortened = False
 
-    def after(self, failure: Failure, now: Circumstances) -> float | Stop:
+    def after(self, failure: Failure, context: Circumstances) -> float | Stop:
         """The wait before the next attempt, or why there will be none."""
-        self._failures[failure.kind] += now.counts
+        self._failures[failure.kind] += context.counts
         attempts, of_its_kind = self._failures.total(), max(1, self._failures[failure.kind])
-        if attempts >= self._rules.max_attempts or of_its_kind >= _most_attempts(failure, now.reachable):
+        if attempts >= self._rules.max_attempts or of_its_kind >= _most_attempts(failure, context.reachable):
             return Stop.ATTEMPTS
         if own_wait := self._rules.settings.wait:
-            wait = max(0.0, float(own_wait(self._tenacity_state(failure, max(1, attempts), now.elapsed))))
+            wait = max(0.0, float(own_wait(self._tenacity_state(failure, max(1, attempts), context.elapsed))))
         else:
-            wait = self._jittered(failure, of_its_kind, now)
+            wait = self._jittered(failure, of_its_kind, context)
         self._last_wait = wait
         wait = max(wait, min(failure.retry_after, wait + _MOST_RETRY_AFTER), 0.001 * (attempts - _UNCHECKED_ATTEMPTS))
-        if now.counts and (owed := self._least_span(failure, attempts) - now.elapsed) > 0:
-            wait = max(wait, min(owed + wait, now.left * 0.95))
-        return wait if wait < now.left else Stop.DEADLINE
+        if context.counts and (owed := self._least_span(failure, attempts) - context.elapsed) > 0:
+            wait = max(wait, min(owed + wait, context.left * 0.95))
+        return wait if wait < context.left else Stop.DEADLINE
 
     def _tenacity_state(self, failure: Failure, attempt: int, elapsed: float) -> "RetryCallState":
         import tenacity  # a process that never retries never pays for the import
@@ -114,7 +114,7 @@ class Backoff:
         )
         return state
 
-    def _jittered(self, failure: Failure, attempt: int, now: Circumstances) -> float:
+    def _jittered(self, failure: Failure, attempt: int, context: Circumstances) -> float:
         settings, style = self._rules.settings, self._rules.throttle_backoff
         curve = _THROTTLE_CURVES[style] if failure.kind is Kind.THROTTLE else _CURVES[failure.kind]
         quick = curve is _THROTTLE_CURVES[ThrottleBackoff.QUICK]
@@ -123,15 +123,15 @@ class Backoff:
         cap = settings.max_delay * curve.cap
         if failure.kind is Kind.DOUBTFUL:
             cap = min(cap, _LONGEST_DOUBTFUL_WAIT)
-        base = settings.base_delay * curve.base * (max(now.undone**2, _LEAST_BATCH_SCALE) if quick else 1)
+        base = settings.base_delay * curve.base * (max(context.undone**2, _LEAST_BATCH_SCALE) if quick else 1)
         strategy = _strategy(settings.jitter, base, cap)
-        wait = strategy(self._tenacity_state(failure, attempt - curve.free_retries, now.elapsed))
+        wait = strategy(self._tenacity_state(failure, attempt - curve.free_retries, context.elapsed))
         if quick:
-            wait = random.uniform(cap / 2, cap) if now.turn.gives_way else min(wait, now.turn.due)
-        if wait >= now.left > 0 and settings.jitter != "none" and not self._shortened:
+            wait = random.uniform(cap / 2, cap) if context.turn.gives_way else min(wait, context.turn.due)
+        if wait >= context.left > 0 and settings.jitter != "none" and not self._shortened:
             # One unlucky draw should not forfeit the seconds that are left.
             self._shortened = True
-            return now.left * random.uniform(0.8, 0.95)
+            return context.left * random.uniform(0.8, 0.95)
         return wait
 
     def _least_span(self, failure: Failure, attempts: int) -> float:

@@ -40,7 +40,6 @@ class ClientConfig(NamedTuple):
     attempts: int | None  # None unless somebody set a limit
     legacy: bool
     read_timeout: float
-    connect_timeout: float
 
 
 class Stock(NamedTuple):
@@ -63,7 +62,7 @@ class Rules:
     max_attempts: float
     inherits_attempts: bool  # the limit is the client's, so the attempts are spread as far as stock would spread them
     read_timeout: float
-    has_own_timeout: bool  # it is shorter than the client's
+    shortens_timeout: bool  # ATTEMPT_TIMEOUT is under the client's own
     hedge_after: float | None  # None to learn it
     may_transact: bool  # it may have to be sent as a transaction
     urgency: Urgency
@@ -92,8 +91,8 @@ class Rules:
         return request.safety is not Safety.TOKEN and not self.repeats_harmlessly(request)
 
 
-def resolve(settings: Settings, own_deadline: bool, client: ClientConfig, operation: Operation, reads: bool) -> Rules:
-    """`own_deadline` says that DEADLINE was given, and did not come with the profile."""
+def resolve(settings: Settings, deadline_given: bool, client: ClientConfig, operation: Operation, reads: bool) -> Rules:
+    """`deadline_given` says that DEADLINE was given, and did not come with the profile."""
     stock, background = _stock(client), settings.profile == "background"
     takes_long = operation.shape is Shape.BATCH or (operation.shape is Shape.PAGE and reads)
     deadline = settings.deadline
@@ -113,11 +112,11 @@ def resolve(settings: Settings, own_deadline: bool, client: ClientConfig, operat
         stock=stock,
         deadline=deadline,
         # Background work never fails for being slow, so its profile's deadline works as `auto` does.
-        hard=settings.deadline != "auto" and (own_deadline or not background),
+        hard=settings.deadline != "auto" and (deadline_given or not background),
         max_attempts=attempts,
         inherits_attempts=settings.max_attempts == "auto" and client.attempts is not None,
         read_timeout=min(timeout, client.read_timeout),
-        has_own_timeout=timeout < client.read_timeout,
+        shortens_timeout=timeout < client.read_timeout,
         hedge_after=hedge,
         may_transact=settings.unsafe_writes == "transact" and operation.action is not None,
         urgency=Urgency.BACKGROUND if background else Urgency.BULK if bulk else Urgency.LIVE,
