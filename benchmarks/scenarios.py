@@ -83,8 +83,7 @@ def turn_slow(db: FakeDynamoDB, seconds: int) -> None:
 
 
 def lose_packets(db: FakeDynamoDB, seconds: int) -> None:
-    for share in (0.2, 0.6):
-        after(share * seconds, db.drop_packets, seconds / 4)
+    after(seconds / 10, db.drop_packets, 5)
 
 
 def overwrite(driver: Driver) -> None:
@@ -183,9 +182,7 @@ SHARING = {
 }
 FAULTS = {
     "healthy": Scenario("nothing is wrong, 100 reads/s", with_tail(), reads(100), ("requests", "p99")),
-    "stalls": Scenario(
-        "2% of reads stall for 5 s", with_tail(5, 0.02), reads(50), ("failed", "requests", "p99"), noisy=True
-    ),
+    "stalls": Scenario("2% of reads stall for 5 s", with_tail(5, 0.02), reads(50), ("failed", "requests", "p99")),
     "pages": Scenario("pages of 20 reads; 2% of reads take 50 ms", with_tail(0.045, 0.02), pages, ("p99",), noisy=True),
     "slow": Scenario("replies turn slow: 0.5 s, 6 s, 12 s", turn_slow, reads(20), ("failed", "requests", "p99")),
     "dead-read": Scenario(
@@ -197,7 +194,7 @@ FAULTS = {
     "dead-put": Scenario("the same: puts", lose_packets, overwrite, ("worst", "landed late")),
     "blip": Scenario(
         "a 5 s outage, 50 reads/s",
-        lambda db, seconds: after(seconds / 4, db.outage, min(5, seconds / 4)),
+        lambda db, seconds: after(seconds / 4, db.outage, 5),
         reads(50),
         ("failed", "requests", "p99"),
     ),

@@ -267,3 +267,36 @@ def test_calls_that_their_own_deadlines_cut_short_are_no_outage(db, time):
 
     assert time.arrivals(hurry, 30, every=0.05) == [{"Error": "ReadTimeoutError"}] * 30
     assert outages == []
+
+
+def test_one_key_that_fails_does_not_hold_up_the_others(db, time):
+    client, _, _ = watched(db)
+
+    def poison(request, **_):
+        if b'"bad"' in request.body:
+            db.fail()
+
+    def fail():
+        with pytest.raises(ClientError):
+            client.get_item(TableName="orders", Key={"pk": {"S": "bad"}})
+
+    client.meta.events.register("before-send", poison)
+    seconds = time.together(lambda: [time.sleep(0.2) or time.timed(outcome, client) for _ in range(30)], *[fail] * 20)[
+        0
+    ]
+    assert seconds[0] < 0.3
+    assert max(seconds[1:]) < 0.05
+
+
+def test_no_counter_fails_for_an_outage_that_has_ended_unseen(db, time):
+    client, _, _ = watched(db)
+    add = GET | {"UpdateExpression": "ADD n :one", "ExpressionAttributeValues": {":one": {"N": "1"}}}
+    db.fail(times=None)
+    traffic(time, client, 6)
+    for _ in range(3):
+        with pytest.raises((OutcomeUnknown, DeadlineExceeded)):
+            client.update_item(**add)
+    db.heal()
+    time.sleep(0.3)
+    time.arrivals(lambda _: client.update_item(**add), 20, every=0.1)
+    assert db.items("orders") == [{"pk": "a", "n": 20}]

@@ -10,7 +10,7 @@ import time
 import network
 import pytest
 from botocore.awsrequest import AWSRequest
-from botocore.exceptions import ReadTimeoutError
+from botocore.exceptions import HTTPClientError, ReadTimeoutError
 from stacks import connected
 
 from dynamo_retry import clock, override
@@ -180,3 +180,24 @@ def test_a_reply_that_arrived_while_the_event_loop_was_blocked_is_read(server, b
 def test_the_attempt_timeout_limits_silence_and_not_a_reply_that_keeps_coming(server, either):
     server.corrupt("drip")
     assert either(attempt_timeout="0.6s").update_item(**ADD, ReturnValues="ALL_NEW")["Attributes"]["n"] == {"N": "1"}
+
+
+@pytest.mark.parametrize("hedge", ["20ms", "off"])
+def test_a_jobs_alarm_ends_a_legacy_clients_call_as_it_does_under_stock(server, hedge):
+    class JobTimeout(Exception):
+        pass
+
+    def ring(*_):
+        raise JobTimeout
+
+    before = signal.signal(signal.SIGALRM, ring)
+    try:
+        with connected("sync", server.endpoint_url, config={"retries": {"mode": "legacy"}}, hedge=hedge) as client:
+            client.delete_item(**GET)
+            server.hang(times=2)
+            signal.setitimer(signal.ITIMER_REAL, 0.2)
+            with pytest.raises(HTTPClientError) as caught:
+                client.get_item(**GET)
+    finally:
+        signal.signal(signal.SIGALRM, before)
+    assert isinstance(caught.value.kwargs["error"], JobTimeout)

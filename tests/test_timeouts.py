@@ -164,3 +164,11 @@ def test_one_slow_moment_does_not_hold_back_the_writes_after_it(db, time):
     time.spread(lambda _: CALLS["put"](client), 5, threads=5)
     with deadline(1):
         assert "DynamoRetry" not in CALLS["put"](client)["ResponseMetadata"]
+
+
+def test_a_legacy_client_waits_for_a_server_that_is_starting(db, time):
+    client = db.client(config=Config(retries={"mode": "legacy"}))
+    register(client)
+    db.refuse(times=None)
+    response, _ = time.together(lambda: CALLS["get"](client), lambda: time.sleep(20) or db.heal())
+    assert response["ResponseMetadata"]["DynamoRetry"]["Kind"] == "unreachable"

@@ -12,7 +12,7 @@ from dynamo_retry.flow.messages import Describe, Receipt, Shed, Wait
 from dynamo_retry.flow.permit import Permit
 from dynamo_retry.policy import extras
 from dynamo_retry.policy.backoff import Circumstances, Stop
-from dynamo_retry.policy.classification import Failure, Kind
+from dynamo_retry.policy.classification import Failure, Kind, interruption
 
 # An Attempt is answered with an Outcome or a Halt, a Describe with the table's description or an error.
 Life = Generator[Attempt | Wait | Describe, Any, Ending]
@@ -121,7 +121,7 @@ def _count_time(call: Call, seconds: float, receipt: Receipt, now: float) -> Non
 def _backoff(call: Call, permit: Permit, failure: Failure, receipt: Receipt, now: float) -> float | Stop:
     """The wait before the next attempt, or why there will be none."""
     deadline, progress = call.deadline, call.progress
-    if failure.kind is Kind.PERMANENT:
+    if failure.kind is Kind.PERMANENT or (call.rules.client.legacy and interruption(failure.error)):  # as stock does
         return Stop.PERMANENT
     if failure.ambiguous and not call.rules.may_resend(progress.request):
         return Stop.UNSAFE

@@ -91,8 +91,9 @@ class AtGate:
 
     cause = None
 
-    def __init__(self, gate: Gate, sort: Hashable, *, risky: bool) -> None:
+    def __init__(self, gate: Gate, sort: Hashable, standing: Standing, *, risky: bool) -> None:
         self.gate, self._sort, self._risky = gate, sort, risky
+        self._goes_first = standing.seniority is None  # a call that has not failed yet is the better probe
         self._place: tuple[Queue, Ticket] | None = None
 
     @property
@@ -107,7 +108,7 @@ class AtGate:
             return 0.0
         if self.hold is Hold.RISKY_OUTAGE:
             return self.gate.risky_wait(now)
-        self._place = self._place or (queue, queue.join(1, CostEstimate(), Urgency.LIVE, False, now))
+        self._place = self._place or (queue, queue.join(1, CostEstimate(), Urgency.LIVE, self._goes_first, now))
         if not (wait := queue.wait(self._place[1], now)):
             queue.admit(self._place[1], now)
             self._place = None

@@ -15,7 +15,8 @@ _QUIET_SECONDS = 30.0  # failures further apart than this are not one outage
 _PROBES = 4.0  # a second
 _RAMP_START, _RAMP_STEP = 50.0, 10.0  # calls a second: at first, and more for each that is answered
 # A write that a lost reply would leave in doubt is a probe only if there has been no other for half the outage's age.
-_SHORTEST_RISKY_INTERVAL, _LONGEST_RISKY_INTERVAL = 1.0, 4.0
+_SHORTEST_RISKY_INTERVAL, _LONGEST_RISKY_INTERVAL = 1.0, 2.5
+_FRESH_SECONDS = 0.25  # stock botocore would still be retrying an attempt that failed so long ago
 
 
 class Gate:
@@ -46,8 +47,8 @@ class Gate:
         self._tried_at[sort] = now
         return True
 
-    def failed(self, call: int, sort: Hashable, code: str, now: float) -> Outage | None:
-        """`call` is any number that tells one call from another."""
+    def failed(self, call: int, sort: Hashable, code: str, not_before: float, now: float) -> Outage | None:
+        """`call` is any number that tells one call from another. No outage starts before `not_before`."""
         self.forget_if_quiet(now)
         if not self._failures:
             self.since = now
@@ -57,7 +58,7 @@ class Gate:
         self.code, self._failed_at = code, now
         if len(self._calls) < _CALLS:
             self._calls.add(call)
-        if self.down or self._failures < _FAILURES or len(self._calls) < _CALLS:
+        if self.down or self._failures < _FAILURES or len(self._calls) < _CALLS or now < not_before:
             return None
         self.down = True
         self.queue = self.queue or Queue(_PROBES, now)
@@ -85,6 +86,10 @@ class Gate:
             return wait
         self._risked_at = now
         return 0.0
+
+    def has_failed_since(self, moment: float) -> bool:
+        """If not, the outage may have ended with nobody finding out."""
+        return self._failed_at > moment - _FRESH_SECONDS
 
     def forget_if_quiet(self, now: float) -> None:
         """With no news for so long, the outage has probably ended."""

@@ -13,6 +13,8 @@ from dynamo_retry.policy.rules import Rules, Urgency
 
 # Calls that wait for one failing table tie up the threads that the healthy tables need.
 _PATIENCE_BESIDE_HEALTHY_TABLES = 3.0
+# The retries of one failing key can make a long row of failures between two healthy calls. That is no outage.
+_GRACE_AFTER_AN_ANSWER = 1.0
 _HOST = None
 
 
@@ -21,6 +23,7 @@ class Gates:
 
     def __init__(self) -> None:
         self.by_tables: Bounded[tuple[str, ...] | None, Gate] = Bounded()
+        self._reopened_at: Bounded[tuple[str, ...] | None, float] = Bounded()
 
     def concern(self, request: Request) -> bool:
         """Needs no lock."""
@@ -41,8 +44,8 @@ class Gates:
         ended = self._reopen(_HOST, now) if failure.response else []
         if key not in self.by_tables:
             self.by_tables[key] = Gate(None if key is None else ", ".join(map(short_name, key)))
-        gate = self.by_tables[key]
-        started = gate.failed(call, sort_of(request, rules, gate), failure.code, now)
+        gate, not_before = self.by_tables[key], self._reopened_at.get(key, -math.inf) + _GRACE_AFTER_AN_ANSWER
+        started = gate.failed(call, sort_of(request, rules, gate), failure.code, not_before, now)
         return [*ended, started] if started else ended
 
     def futile_at(self, gate: Gate, request: Request, rules: Rules, answered_at: float) -> float:
@@ -56,7 +59,7 @@ class Gates:
     def _reopen(self, key: tuple[str, ...] | None, now: float) -> list[Outage]:
         if not (gate := self.by_tables.get(key)):
             return []
-        ended = gate.answered(now)
+        ended, self._reopened_at[key] = gate.answered(now), now
         if gate.is_idle:
             del self.by_tables[key]
         return [ended] if ended else []

@@ -160,8 +160,8 @@ class LearnedRate:
         if self.rate > 2 * self._base:  # what was measured is out of date
             if self._alone:
                 self._stop_pacing(Phase.MEASURING, now)
-            else:  # to stop pacing would upset a fleet
-                self._pace_at(self.rate, _FAST_PROBE, now)
+            else:  # to stop pacing would upset a fleet, so each doubling only comes sooner than the last
+                self._pace_at(self.rate, min(_FAST_PROBE, self._probe_seconds / 2), now)
 
     def _pace_at(self, rate: float, probe_seconds: float, now: float) -> None:
         self.rate = self._base = rate

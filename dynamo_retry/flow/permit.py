@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from dynamo_retry.flow import accounting, admission, ceilings
-from dynamo_retry.flow.admission import Overrun, Verdict
+from dynamo_retry.flow.admission import Hold, Overrun, Verdict
 from dynamo_retry.flow.checkpoints import AtGate, AtPacer, Checkpoint
 from dynamo_retry.flow.gates import sort_of
 from dynamo_retry.flow.host import Host
@@ -130,7 +130,8 @@ class Permit:
         risky = bool(gates) and rules.risks_unknown_outcome(request)
         # What cannot reach the host cannot be applied, so no probe of the host is risky.
         at_gates = [
-            AtGate(gate, sort_of(request, rules, gate), risky=gate.table is not None and risky) for gate in gates
+            AtGate(gate, sort_of(request, rules, gate), self._standing, risky=gate.table is not None and risky)
+            for gate in gates
         ]
         pacers = host.pacers_for(request.entries, self._rules) if rules.paced else {}
         pacers = {
@@ -154,7 +155,9 @@ class Permit:
         rules, waited, counts = self._rules, now - self._entered_at, True
         if isinstance(checkpoint, AtGate):
             futile_at = self._host.gates.futile_at(checkpoint.gate, self._request, rules, self._host.answered_at)
-            left = left._replace(soft=min(left.soft, futile_at - now))
+            # A safe call that has no time left is sent, but a risky one fails. That must not rest on old news.
+            if checkpoint.hold is Hold.OUTAGE or checkpoint.gate.has_failed_since(self._entered_at):
+                left = left._replace(soft=min(left.soft, futile_at - now))
         elif rules.patient:
             left, counts = left._replace(soft=math.inf), False
         problem = admission.overrun(wait, waited, left, rules.max_queue_wait)

@@ -83,9 +83,10 @@ class Queue:
         self._refill(now)
         self._rate, self.active_at = min(rate, _UNLIMITED), now
 
-    def join(self, least_units: float, cost: CostEstimate, urgency: Urgency, retry: bool, now: float) -> Ticket:
+    def join(self, least_units: float, cost: CostEstimate, urgency: Urgency, ahead: bool, now: float) -> Ticket:
+        """`ahead` puts it before the others of its urgency, as a pacer does with a retry."""
         self._refill(now)
-        lane = self._lanes[2 * urgency + (not retry)]
+        lane = self._lanes[2 * urgency + (not ahead)]
         if not lane.units_waiting():
             lane.served_at = now
         ticket = Ticket(lane, least_units, cost)

@@ -13,7 +13,7 @@ from typing import Any
 from dynamo_retry import clock
 from dynamo_retry.hooks import silence
 from dynamo_retry.hooks.wire import Wire
-from dynamo_retry.policy.classification import DeadConnection
+from dynamo_retry.policy.classification import DeadConnection, interruption
 
 _SHORTEST_WAIT = 0.001  # a timeout of zero would mean something else
 _LEAST_COPY_CONNECT_TIMEOUT = 0.1
@@ -107,8 +107,9 @@ class Sending:
         except _FirstAnswered as answered:
             count: int = answered.args[0]
             return count
-        except Exception:
-            pass  # the first attempt still lives, or will now show why it does not
+        except Exception as error:  # the first attempt still lives, or will now show why it does not
+            if own := interruption(error):
+                raise own from None
         return None
 
 

@@ -53,7 +53,7 @@ _THROTTLE_CURVES = {
 _LEAST_BATCH_SCALE = 1 / 32
 _FEW_ATTEMPTS = 3
 _LONGEST_DOUBTFUL_WAIT = 0.4  # two of them fit in a second
-_UNPROVEN_ENDPOINT_ATTEMPTS = 4  # as many as stock botocore makes
+_UNPROVEN_ENDPOINT_ATTEMPTS = 4
 _RECOVERY_SECONDS = 5.0  # a retry this long after the first attempt makes DynamoDB settle a stuck transaction
 _UNCHECKED_ATTEMPTS = 10  # after these, no wait is zero: the loop would spin, and under a frozen clock never end
 _MOST_RETRY_AFTER = 5.0  # beyond our own wait, as in botocore
@@ -90,7 +90,7 @@ class Backoff:
         """The wait before the next attempt, or why there will be none."""
         self._failures[failure.kind] += context.counts
         attempts, of_its_kind = self._failures.total(), max(1, self._failures[failure.kind])
-        if attempts >= self._rules.max_attempts or of_its_kind >= _most_attempts(failure, context.reachable):
+        if attempts >= self._rules.max_attempts or of_its_kind >= self._most_attempts(failure, context.reachable):
             return Stop.ATTEMPTS
         if own_wait := self._rules.settings.wait:
             wait = max(0.0, float(own_wait(self._tenacity_state(failure, max(1, attempts), context.elapsed))))
@@ -149,13 +149,13 @@ class Backoff:
         spare = rules.max_attempts - attempts - 1
         return float(max(span * 0.25**spare, span - STOCK_LONGEST_WAIT * spare))
 
-
-def _most_attempts(failure: Failure, reachable: bool) -> float:
-    if failure.kind is Kind.DOUBTFUL or failure.fixed_quota:
-        return _FEW_ATTEMPTS
-    if failure.kind is Kind.UNREACHABLE and not reachable:
-        return _UNPROVEN_ENDPOINT_ATTEMPTS
-    return math.inf
+    def _most_attempts(self, failure: Failure, reachable: bool) -> float:
+        if failure.kind is Kind.DOUBTFUL or failure.fixed_quota:
+            return _FEW_ATTEMPTS
+        # The port may be wrong, or the server still starting. Legacy mode waits for it, and programs rely on that.
+        if failure.kind is Kind.UNREACHABLE and not (reachable or self._rules.client.legacy):
+            return max(_UNPROVEN_ENDPOINT_ATTEMPTS, self._rules.stock.attempts)
+        return math.inf
 
 
 def _strategy(jitter: str, base: float, cap: float) -> "Callable[[RetryCallState], float]":

@@ -57,12 +57,13 @@ ENTRY_ERRORS = {
     "ValidationError": "ValidationException",
     "InternalServerError": "InternalServerError",
 }
+_HTTP_LIBRARIES = {"botocore", "urllib3", "http", "zlib", "aiohttp", "httpx", "httpcore", "anyio"}
 
 TREATMENTS = {
     Kind.THROTTLE: "Retried until the deadline, and what is throttled is paced.",
     Kind.CONFLICT: "Retried until the deadline, with short waits.",
     Kind.TRANSIENT: "Retried at once, then with backoff until the deadline. A write is resent only if that is safe.",
-    Kind.UNREACHABLE: "Retried like a transient error, writes too. An `endpoint_url` that never answered gets 4 tries.",
+    Kind.UNREACHABLE: "Retried like a transient error, writes too, but only briefly at a URL that never answered.",
     Kind.LIMIT: "Retried slowly until the deadline. A fixed quota gets 3 attempts.",
     Kind.DOUBTFUL: "Tried 3 times within a second, since it seldom heals.",
     Kind.PERMANENT: "Not retried.",
@@ -175,6 +176,14 @@ def classify_exception(error: Any, *, asynchronous: bool = False, connecting: bo
     kind = Kind.UNREACHABLE if never_sent else Kind.TRANSIENT
     abandoned = isinstance(error, boto.ReadTimeoutError) or DeadConnection.__name__ in inner
     return Failure(kind, type(error).__name__, not never_sent, error, abandoned=abandoned)
+
+
+def interruption(error: Any) -> Exception | None:
+    """The program's own exception, such as a signal handler's timeout, if botocore has wrapped one as an HTTP error."""
+    inner = error.kwargs.get("error") if type(error) is boto.HTTPClientError else None
+    if not isinstance(inner, Exception) or isinstance(inner, OSError):
+        return None
+    return None if type(inner).__module__.partition(".")[0] in _HTTP_LIBRARIES else inner
 
 
 def _stored_items(body: Mapping[str, Any]) -> tuple[Mapping[str, Any] | None, ...]:
