@@ -58,6 +58,7 @@ SETTINGS: dict[str, dict[str, Any]] = {
     "WRITE_ID": {"write_id": "write_id"},
     "HEDGE=off": {"hedge": "off"},
     "LIMITS": {"limits": "t:read=1000000,t:write=1000000"},
+    "LIMITS, of another table": {"limits": "other:read=1"},
     "METRICS=emf": {"metrics": "emf"},
     "METRICS=otel": {"metrics": "otel"},
 }

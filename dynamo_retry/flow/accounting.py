@@ -45,7 +45,7 @@ def settle(
         # A call that did not have to queue still counts against a ceiling, and against bulk work that waits.
         if pacer in passed or pacer in ceilings or pacer.queue.has_bulk_waiting:
             pacer.queue.charge(units - (passed[pacer].paid if pacer in passed else 0), now)
-        if units:
+        if units and pacer not in ceilings:  # a ceiling has nothing to learn
             pacer.accepted(sample(pacer, units, len(entries)), now)
 
     turn, others_served = Turn(), False

@@ -31,7 +31,7 @@ class Permit:
     def __init__(self, host: Host, request: Request, rules: Rules, standing: Standing, now: float) -> None:
         self._host, self._request, self._rules, self._standing, self._entered_at = host, request, rules, standing, now
         self._latency = host.latencies.get(request.row) or host.new_latency(request)
-        self.is_free = not (rules.metered or host.watches(request))  # nothing can hold it up
+        self.is_free = not ((rules.metered and rules.meters(request)) or host.watches(request))  # nothing holds it up
 
     @property
     def hedge_after(self) -> float:

@@ -5,6 +5,7 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from dynamo_retry.policy.names import short_name
 from dynamo_retry.policy.operations import Operation, Shape
 from dynamo_retry.policy.request import Request
 from dynamo_retry.policy.writes import Safety
@@ -68,10 +69,14 @@ class Rules:
     urgency: Urgency
     patient: bool  # waiting in a queue that moves does not count against a deadline that is not hard
     max_queue_wait: float
-    metered: bool  # what it costs is counted even when nothing is throttled
+    metered: bool  # what it costs may have to be counted even when nothing is throttled
     gated: bool  # it waits out an outage behind the probes
     paced: bool  # it queues at a learned rate
     throttle_backoff: ThrottleBackoff
+
+    def meters(self, request: Request) -> bool:
+        limited = (limit.table == short_name(table) for limit in self.settings.limits for table in request.tables)
+        return self.urgency is Urgency.BACKGROUND or any(limited)
 
     def may_resend(self, request: Request) -> bool:
         """Whether an attempt that may have been applied can be followed by another."""
