@@ -556,3 +556,15 @@ def test_a_learned_rate_that_is_out_of_date_holds_a_scan_for_seconds_only(db, ti
     assert retries.stats().paces[0].rate < 3
     db.capacity("orders")
     assert time.timed(list, client.get_paginator("scan").paginate(TableName="orders")) < 8
+
+
+def test_random_throttles_do_not_hold_a_load_at_a_rate_that_is_out_of_date(db, client, retries, time):
+    def load(number):
+        client.batch_write_item(RequestItems={"orders": [{"PutRequest": {"Item": key(n)}} for n in range(25)]})
+
+    db.capacity("orders", write=100)
+    time.spread(load, 24, threads=4)
+    assert paced(retries) == ["orders:write"]
+    db.capacity("orders")
+    db.partial(24, chance=0.7)
+    assert time.timed(time.spread, load, 120, threads=4) < 10  # 30 at the old rate

@@ -29,6 +29,7 @@ _ASIDE_SECONDS, _LONG_ASIDE_SECONDS = 5.0, 15.0  # it ends at a multiple of the 
 
 _MARGIN = 0.95  # of the measured share
 _FLOOR, _LOWEST_FLOOR = 0.85, 0.5  # of the baseline; the fewer items that rests on, the lower
+_MOST_CUTS_AT_FLOOR = 8  # in a row; random throttles would otherwise hold a busy process there for good
 _ROUGH_FLOOR_SECONDS = 90.0  # a floor from a moment's measurement is not sat on for longer
 
 # The rate doubles in the probe's time, on a cubic curve, so an unchanged table throttles again after 60% of it.
@@ -62,7 +63,7 @@ class _Trial:
         self.floor = baseline * max(_LOWEST_FLOOR, _FLOOR * (1 - 1.5 / items))
         self.started = self._refused_at = now
         self._expires = now + _ROUGH_FLOOR_SECONDS if rough else math.inf
-        self._callers = callers
+        self._callers, self._cuts_at_floor = callers, 0
         self._items = self._items_at_refusal = self._excess = 0.0
 
     def fails_on_acceptance(self, sample: Sample, items: float, base: float) -> bool:
@@ -78,6 +79,10 @@ class _Trial:
         self._excess = max(0.0, self._excess - tolerated) + min(items, _MOST_IN_ONE_REPLY)
         self._items_at_refusal, self._refused_at = self._items, now
         return self._excess > _TOLERATED_EXCESS or self.has_expired(base, now)
+
+    def fails_on_cut(self, rate: float) -> bool:
+        self._cuts_at_floor = self._cuts_at_floor + 1 if rate <= self.floor else 0
+        return self._cuts_at_floor > _MOST_CUTS_AT_FLOOR
 
     def has_expired(self, base: float, now: float) -> bool:
         return base <= self.floor and now > self._expires
@@ -145,7 +150,9 @@ class LearnedRate:
     def _cut(self, now: float) -> None:
         floor = self._trial.floor
         rate = max(floor, _MARGIN * min(self.rate, self._window.share(now)))
-        if not self._alone:
+        if self._trial.fails_on_cut(rate) and self._is_busy():
+            self._stand_aside(now)
+        elif not self._alone:
             seconds = min(_PROBE_ITEMS * self._window.item_units / rate, _TRUST * (now - self._trial.started))
             self._pace_at(rate, min(max(seconds, _SHORTEST_PROBE), _LONGEST_PROBE), now)
         elif rate > floor or self._is_busy():
