@@ -1,6 +1,15 @@
 """Run a program with the plugin enabled in it and in its child processes, then
 print one report for all of them on stderr. The program's exit status, input
-and output stay its own. Settings come from DYNAMO_RETRY_* variables."""
+and output stay its own. Settings come from DYNAMO_RETRY_* variables.
+
+Signals reach the program once. The report has the finished calls of processes
+that were killed too. A program's own register() governs its calls, and your
+own sitecustomize still runs.
+
+The plugin is loaded by a sitecustomize on PYTHONPATH. So python -I, -E or -S,
+a child with a cleared environment, and a Python that lacks the package all run
+on stock boto3. A process of another user, or one that outlives the program,
+can be missing from the report. Each process has its own pacers and LIMITS."""
 
 import argparse
 import contextlib

@@ -27,7 +27,19 @@ from dynamo_retry.testing.wire import PROVISIONED, REGION, Json, Reply, ServiceE
 class FakeDynamoDB(Faults):
     """A DynamoDB with capacity and scripted faults, in process or, with `http=True`, on a loopback port.
 
-    It answers from the moment it is made until `close()` or the end of its `with` block.
+    It answers from the moment it is made until `close()` or the end of its `with` block. Two fakes share nothing.
+    In process it wraps botocore's `URLLib3Session.send`, and `clock.skipping_waits()` skips its delays and hangs. Over
+    HTTP those take real time. `seed` is for faults that have a `chance`. With `record=False`, `requests` stays empty.
+
+    A request meets at most one fault: the earliest scripted that matches it. `applied=True` runs the request first.
+    All faults but `outage` and `drop_packets` take these keywords:
+
+    times             how often it fires: once by default, for ever with `chance` or None
+    chance            the share of requests; the others go on to later faults
+    operation, table  what it matches, such as operation="PutItem"
+    after             matching requests that pass first, untouched by later faults too
+
+    A committed transaction's token is remembered for 10 minutes, and a cancelled one is not used up.
     """
 
     _port: int | None = None  # in process, each fake has one of its own unless this is set
@@ -114,7 +126,10 @@ class FakeDynamoDB(Faults):
         indexes: Mapping[str, str] | None = None,
         **capacity: Any,
     ) -> None:
-        """A table with string keys. `indexes` maps each global index's name to its partition key."""
+        """A table with string keys. `indexes` maps each global index's name to its partition key.
+
+        Other keywords go to `capacity()`. This and `items()` are not recorded, and meet no faults.
+        """
         indexes = indexes or {}
         if not isinstance(indexes, Mapping):
             raise TypeError(f"indexes must map index names to attribute names, not {indexes!r}")
@@ -153,7 +168,18 @@ class FakeDynamoDB(Faults):
         banked: float | None = None,
         routers: int = 1,
     ) -> None:
-        """Replace the limits of a table, or of one global index, in units a second. None is unlimited."""
+        """Replace the limits of a table, or of one global index, in units a second. None is unlimited.
+
+        index    while it is out of write capacity, all writes to its table are refused
+        per_key  for each partition key, reads and writes apart; refused with a KeyRange reason
+        burst    the seconds of capacity that the bucket holds, of which `banked` are in it now (by default, all)
+        limit    sets the reason and the code: AccountLimitExceeded, MaxOnDemandThroughputExceeded and so on
+        reasons  False leaves out the list of throttling reasons
+        routers  each has a bucket that is refilled every few seconds, so refusals near the limit look partly random
+
+        A request is admitted while a unit is left, and pays afterwards by DynamoDB's rules. A refused one is free. A
+        batch is admitted entry by entry, and a throttled transaction is cancelled. The table need not exist yet.
+        """
         checks.text("table", table)
         table, limits = table_name(table), Limits(read, write, per_key, burst, limit, reasons, banked, routers)
         with self._lock:

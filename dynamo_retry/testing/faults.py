@@ -153,7 +153,15 @@ class Faults:
         self._add(fault, when)
 
     def corrupt(self, how: str = "checksum", applied: bool = True, **when: "Unpack[When]") -> None:
-        """Spoil the reply: checksum, bad-checksum-header, cut-off, html, gzip or drip."""
+        """Spoil the reply.
+
+        checksum             a wrong x-amz-crc32
+        bad-checksum-header  one that is not a number
+        cut-off              half the body, and then a closed connection
+        html                 a proxy's page, with status 200
+        gzip                 valid gzip, which stock botocore cannot read
+        drip                 a byte every 50 ms for up to 40 bytes, and then the rest
+        """
         checks.one_of("how", how, _CORRUPTIONS)
         self._add(_instead("corrupt", applied, _CORRUPTIONS[how]), when)
 
@@ -173,7 +181,7 @@ class Faults:
         self._add(_instead("reply", applied, lambda _: verbatim), when)
 
     def refuse(self, **when: "Unpack[When]") -> None:
-        """Refuse the connection."""
+        """Refuse the connection. It works only in process."""
         if self._http:
             raise ValueError(
                 "refuse() needs http=False: a server sees a request only once it has accepted the connection. "
