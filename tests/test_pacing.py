@@ -559,12 +559,12 @@ def test_a_learned_rate_that_is_out_of_date_holds_a_scan_for_seconds_only(db, ti
 
 
 def test_random_throttles_do_not_hold_a_load_at_a_rate_that_is_out_of_date(db, client, retries, time):
-    def load(number):
-        client.batch_write_item(RequestItems={"orders": [{"PutRequest": {"Item": key(n)}} for n in range(25)]})
+    def raise_capacity():
+        time.sleep(8)
+        assert paced(retries) == ["orders:write"]
+        db.capacity("orders")
 
-    db.capacity("orders", write=100)
-    time.spread(load, 24, threads=4)
-    assert paced(retries) == ["orders:write"]
-    db.capacity("orders")
-    db.partial(24, chance=0.7)
-    assert time.timed(time.spread, load, 120, threads=4) < 10  # 30 at the old rate
+    db.capacity("orders", write=50)
+    db.throttle(chance=0.04)
+    threads = [lambda t=t: [delete(client, f"{t}-{n}") for n in range(150)] for t in range(8)]
+    assert time.timed(time.together, raise_capacity, *threads) < 16  # 24 at the old rate
