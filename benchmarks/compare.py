@@ -51,7 +51,7 @@ def run(name: str, contender: str, seconds: int, seed: int) -> Result:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("scenarios", nargs="*", metavar="SCENARIO", help=f"any of: {', '.join(SCENARIOS)}")
-    parser.add_argument("--seconds", type=int, default=15, help="the size of a run, as the time it should take")
+    parser.add_argument("--seconds", type=int, default=12, help="the size of a run, as the time it should take")
     parser.add_argument("--repeats", type=int, default=3, help="the runs of a scenario whose figures are noisy")
     parser.add_argument("--contenders", nargs="+", choices=list(CONFIGS), default=list(CONFIGS), metavar="NAME")
     parser.add_argument("--chart", metavar="FILE", help=f"draw {' and '.join(CHARTED)}")

@@ -161,3 +161,16 @@ def test_a_soak_under_faults(db):
     print(total)
     assert list(endings) == [(2, "OutcomeUnknown")]  # only a counter may fail, and only so
     assert (total.calls, total.unknown) == (warm_up + calls, endings.total())
+
+
+def test_tables_that_are_throttled_once_are_forgotten(db):
+    throttle = wire.throttled(None, "", None).reply()
+    client = answering(db.client(), lambda: throttle)
+    register(client, max_attempts=1)
+
+    def step(number):
+        clock.sleep(1)
+        with suppress(ClientError):
+            client.scan(TableName=f"table-{number}")
+
+    assert growth(step, 1100, 600) < 300

@@ -157,9 +157,14 @@ def test_a_transaction_in_progress_is_retried_for_five_seconds_and_then_unknown(
 
 
 @each_write
-@pytest.mark.parametrize("reason", ["ConditionalCheckFailed", "TransactionConflict"])
-def test_a_later_cancellation_proves_that_an_attempt_which_was_answered_did_not_commit(db, client, transact, reason):
-    db.fail()
+@pytest.mark.parametrize(
+    ("first", "reason"),
+    [("fail", "ConditionalCheckFailed"), ("fail", "TransactionConflict"), ("reset", "ConditionalCheckFailed")],
+)
+def test_a_later_cancellation_proves_that_an_attempt_which_has_ended_did_not_commit(
+    db, client, transact, first, reason
+):
+    getattr(db, first)()
     db.cancel(reason, times=None)
     with override(max_attempts=3), pytest.raises(client.exceptions.TransactionCanceledException) as caught:
         transact(client)
@@ -171,7 +176,6 @@ def test_a_later_cancellation_proves_that_an_attempt_which_was_answered_did_not_
     ("first", "reason"),
     [
         ("hang", "ConditionalCheckFailed"),
-        ("reset", "ConditionalCheckFailed"),
         ("reset", "TransactionConflict"),
         ("fail", "ThrottlingError"),
     ],

@@ -291,11 +291,11 @@ def test_transact_applies_once_and_replies_as_the_plain_write(db, table, write):
         "no-table": ("update_item", ADD[1] | {"TableName": "missing"}),
     },
 )
-@pytest.mark.parametrize("failed", [False, True])
-def test_transact_fails_as_the_plain_write(db, table, write, failed):
+@pytest.mark.parametrize("lost", [False, True])
+def test_transact_fails_as_the_plain_write(db, table, write, lost):
     expected = rehearse(db, table, write)
     assert expected[0][0] is not None
-    db.fail(times=int(failed and "ConditionExpression" in write[1]))  # a cancellation settles the doubt
+    db.reset(times=int(lost and "ConditionExpression" in write[1]))  # a cancellation settles the doubt
     with override(unsafe_writes="transact"):
         assert (outcome(table, write), db.items("orders")) == expected
     assert set(operations(db)) == {"TransactWriteItems"}

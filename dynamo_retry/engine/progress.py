@@ -108,9 +108,10 @@ class Progress:
         if self.confirmed is not None:
             self.finished, self.ambiguous = True, ()
         elif failure.ambiguous and not request.reads:
-            # The newest that was answered and the newest that was not will do, however long the call goes on.
-            others = [each for each in self.ambiguous if bool(each.response) != bool(failure.response)]
-            self.ambiguous = (*others, failure)
+            # The newest of each sort will do, however long the call goes on.
+            sorts = {(each.abandoned, bool(each.response)): each for each in self.ambiguous}
+            sorts.pop((failure.abandoned, bool(failure.response)), None)
+            self.ambiguous = (*sorts.values(), failure)
         elif request.has_token and all(map(failure.disproves, self.ambiguous)):
             self.ambiguous = ()
         self._list(failure, failure.request_id)

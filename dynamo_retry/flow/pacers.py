@@ -82,6 +82,7 @@ class Pacers:
         self, entries: Sequence[Entry], failure: Failure, urgency: Urgency, call: int, now: float
     ) -> dict[Pacer, list[Entry]]:
         """The pacers that should hear of these refused entries, made if need be."""
+        self.forget_recovered(now)  # or a table that is throttled once and never used again would stay in `tables`
         by_scope, blamed = _by_scope(entries), {}
         named = {reason.table for reason in failure.reasons} & {short_name(scope.table) for scope in by_scope}
         for scope, refused in by_scope.items():

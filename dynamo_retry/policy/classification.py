@@ -107,10 +107,14 @@ class Failure(NamedTuple):
     def disproves(self, earlier: "Failure") -> bool:
         """Whether this cancellation shows that an earlier attempt with the same token will never commit.
 
-        Had that attempt committed, this one would have succeeded. But one that was not answered may still arrive, and a
-        throttled transaction may not have been looked at.
+        Had that attempt committed, this one would have succeeded. But one that we stopped waiting for may still arrive,
+        a conflict may be with the earlier attempt itself, and a throttled transaction may not have been looked at.
         """
-        return self.cancelled and self.kind is not Kind.THROTTLE and bool(earlier.response)
+        if not self.cancelled or self.kind is Kind.THROTTLE:
+            return False
+        if self.kind is Kind.CONFLICT:
+            return bool(earlier.response)
+        return not earlier.abandoned
 
     @property
     def may_heal(self) -> bool:
