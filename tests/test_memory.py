@@ -173,4 +173,5 @@ def test_tables_that_are_throttled_once_are_forgotten(db):
         with suppress(ClientError):
             client.scan(TableName=f"table-{number}")
 
-    assert growth(step, 1100, 600) < 300
+    # The stats keep the first thousand names. At this pace the log's cache takes three thousand more to turn over.
+    assert growth(step, 4300, 600) < 300
