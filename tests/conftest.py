@@ -39,7 +39,7 @@ def server(instant_retries):
 
 @pytest.fixture
 def standard_mode(monkeypatch):
-    """For tests of the 10 s default deadline. Legacy mode, the default before botocore 1.44, is given longer."""
+    """For tests of when a call gives up. Legacy mode, the default before botocore 1.44, is given longer."""
     monkeypatch.setenv("AWS_RETRY_MODE", "standard")
 
 

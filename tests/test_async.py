@@ -214,6 +214,7 @@ def test_transact_counts_exactly_once(server):
         (network.self_signed, boto.SSLError, 1),
     ],
 )
+@pytest.mark.usefixtures("standard_mode")
 def test_a_write_that_found_no_connection_is_not_in_doubt(instant_retries, endpoint, error, attempts):
     with endpoint() as url, pytest.raises(error) as caught:
         run(url, count, connect_timeout=0.05 if error is boto.ConnectTimeoutError else 60)

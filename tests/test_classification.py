@@ -33,7 +33,7 @@ URL = "http://127.0.0.1"
 def shared():
     with FakeDynamoDB() as db:
         db.create_table("orders")
-        yield db, db.client()
+        yield db, db.client(config=Config(retries={"mode": "standard"}))  # legacy mode is given longer
 
 
 @pytest.fixture
@@ -74,7 +74,6 @@ def failure(call, **request):
         ("LimitExceededException", 400, "limit"),
     ],
 )
-@pytest.mark.usefixtures("standard_mode")
 def test_retried_until_the_deadline(db, client, monkeypatch, code, status, kind):
     monkeypatch.setattr("time.monotonic", itertools.repeat(time.monotonic()).__next__)  # only waits take time
     db.fail(code, status, times=None)
@@ -250,6 +249,7 @@ def test_an_endpoint_gets_four_attempts_until_it_has_answered(db, client):
     assert explain(client.update_item(**ADD)).attempts == 9
 
 
+@pytest.mark.usefixtures("standard_mode")
 def test_a_credential_with_a_line_break_fails_at_once_and_leaves_no_doubt(server):
     client = server.session().client("dynamodb", aws_access_key_id="testing\n", aws_secret_access_key="testing")
     register(client)

@@ -138,6 +138,7 @@ def test_a_slow_reply_ends_at_the_deadline(server, fault, call, error):
         (network.self_signed, boto.SSLError, "permanent", 1),
     ],
 )
+@pytest.mark.usefixtures("standard_mode")
 def test_a_request_that_found_no_connection_is_not_in_doubt(server, call, endpoint, error, kind, attempts):
     config = Config(connect_timeout=0.05) if kind == "unreachable" else None
     with endpoint() as url, pytest.raises(error) as caught:
