@@ -174,3 +174,13 @@ def test_no_worse_than_stock(table, load, seed):
             assert ours.tail <= 1.5 * peer.tail + 0.25
         else:
             assert ours.seconds <= 1.15 * peer.seconds + 1
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_bulk_load_does_not_keep_to_what_it_measured_in_a_neighbours_burst(seed):
+    def short_bursts(world):
+        world.db.capacity("orders", write=2 * RATE, burst=1, banked=0)
+        world.neighbour(lambda at: 7 * RATE if at % 3 < 1.5 else 2)
+
+    ours, stock = (run(short_bursts, batches, contender, seed) for contender in ("plugin", "legacy"))
+    assert ours.seconds <= 1.15 * stock.seconds + 1

@@ -9,7 +9,7 @@
    Calls back off as usual again, and are measured, until a time on the wall clock at which all the processes of a fleet
    try pacing together. One that tried alone would find the others still pushing.
 
-A lone caller has no order to gain from a queue, so it probes faster and stands aside sooner.
+A lone caller has no order to gain from a queue, so it probes faster. It stands aside sooner, and so does bulk work.
 
 The constants were chosen in simulations with neighbours, random refusals and fleets; tests/test_against_stock.py has a
 small one. Patience lets a fleet settle, and is also what a neighbour can exploit, so change them with both in view.
@@ -123,7 +123,7 @@ class LearnedRate:
             elif self._trial.fails_on_refusal(sample.units / window.item_units, self._base, now):
                 self._stand_aside(now)
             elif window.accepted >= 2 and now > window.start:
-                self._cut(now)
+                self._cut(sample.live, now)
         # The service's bucket is empty now, so a new rate starts with an empty one too. If the rate stays, the queue
         # gets the refused units back.
         return 0.0 if self._state is Phase.PACING and sample.sent_at < self._window.start else None
@@ -147,18 +147,20 @@ class LearnedRate:
         elif total >= _AMPLE_REFUSED:
             self._stop_pacing(self._state, now)
 
-    def _cut(self, now: float) -> None:
+    def _cut(self, live: bool, now: float) -> None:
         floor = self._trial.floor
         rate = max(floor, _MARGIN * min(self.rate, self._window.share(now)))
-        if self._trial.fails_on_cut(rate) and self._is_busy():
+        gives_up = self._trial.fails_on_cut(rate)
+        if not self._is_busy():
+            # This floor rests on few items, so it is worth sitting on only for the order that it gives to live calls.
+            gives_up = rate <= floor and (self._alone or not live)
+        if gives_up:
             self._stand_aside(now)
-        elif not self._alone:
-            seconds = min(_PROBE_ITEMS * self._window.item_units / rate, _TRUST * (now - self._trial.started))
-            self._pace_at(rate, min(max(seconds, _SHORTEST_PROBE), _LONGEST_PROBE), now)
-        elif rate > floor or self._is_busy():
+        elif self._alone:
             self._pace_at(rate, _FAST_PROBE, now)
         else:
-            self._stand_aside(now)
+            seconds = min(_PROBE_ITEMS * self._window.item_units / rate, _TRUST * (now - self._trial.started))
+            self._pace_at(rate, min(max(seconds, _SHORTEST_PROBE), _LONGEST_PROBE), now)
 
     def _probe(self, sample: Sample, now: float) -> None:
         """By the time that callers have been held back, so the rate of an idle pacer does not drift."""
