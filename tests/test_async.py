@@ -458,3 +458,39 @@ def test_aioboto3(server, target):
                 assert caught.value.unprocessed == {"orders": {"Keys": [{"pk": "2"}]}}
 
     asyncio.run(main())
+
+
+@pytest.mark.parametrize("enabled", [False, True])
+def test_the_clients_read_timeout_limits_silence_as_it_does_under_stock(server, enabled):
+    async def main():
+        async with make_client(server.endpoint_url, read_timeout=0.6, retries={"total_max_attempts": 1}) as client:
+            register(client, enabled=enabled)
+            server.corrupt("drip")  # it takes longer than the timeout, but keeps coming
+            await count(client, ReturnValues="ALL_NEW")
+            await asyncio.sleep(0.7)  # nor does a connection time out in the pool
+            await read(client)
+            server.hang()
+            with pytest.raises(boto.ReadTimeoutError):
+                await asyncio.wait_for(read(client), 30)
+
+    asyncio.run(main())
+    assert len({request.connection for request in server.requests}) == 1
+
+
+def test_a_client_that_is_opened_again_on_another_loop_still_times_out(server):
+    async def create():
+        client = await make_client(server.endpoint_url, read_timeout=0.2).__aenter__()
+        register(client, max_attempts=1)
+        await client.close()
+        return client
+
+    async def hang(client):
+        async with client:
+            server.hang()
+            with pytest.raises(boto.ReadTimeoutError):
+                await asyncio.wait_for(read(client), 30)
+
+    client = asyncio.run(create())
+    for _ in range(2):
+        asyncio.run(hang(client))
+    assert len(server.requests) == 2

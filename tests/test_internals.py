@@ -8,6 +8,7 @@ import asyncio
 import inspect
 import re
 from functools import reduce
+from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 
@@ -47,6 +48,10 @@ AIO_ATTRIBUTES = [
     "http._proxy_config.proxy_url_for",
     "http._proxy_config.proxy_headers_for",
     "connector._limit",
+    "protocol._reschedule_timeout",
+    "protocol._on_read_timeout",
+    "protocol._read_timeout",
+    "protocol._read_timeout_handle",
 ]
 POOL_METHODS = {  # and the parameters that they are called with
     "_get_conn": ["timeout"],
@@ -101,7 +106,8 @@ def test_the_aiobotocore_attributes_exist(db):
         async with session.create_client("dynamodb", endpoint_url=db.endpoint_url) as client:
             http = client._endpoint.http_session
             roots = {"http": http, "connector": (await http._get_session(None)).connector}
-            return [reach(roots, path) for path in AIO_ATTRIBUTES][-1]
+            roots["protocol"] = import_module("aiohttp.client_proto").ResponseHandler(asyncio.get_running_loop())
+            return {path: reach(roots, path) for path in AIO_ATTRIBUTES}["connector._limit"]
 
     assert asyncio.run(look()) == 10, gone("the connector's _limit being its number of connections")
 

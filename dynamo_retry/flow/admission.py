@@ -47,7 +47,7 @@ _TABLE = {
     #                         CEILING  RATE  GUESS OUTAGE RISKY_OUTAGE
     Overrun.NO_TIME:          (SHED,   GO,   GO,   GO,    SHED),
     Overrun.QUEUE_LIMIT:      (SHED,   SHED, GO,   WAIT,  WAIT),
-    Overrun.HARD_DEADLINE:     (SHED,   SHED, GO,   WAIT,  WAIT),
+    Overrun.HARD_DEADLINE:    (SHED,   SHED, GO,   WAIT,  WAIT),
     Overrun.DEFAULT_DEADLINE: (SHED,   GO,   GO,   WAIT,  WAIT),
     Overrun.HALF_TIME:        (WAIT,   GO,   GO,   WAIT,  WAIT),
     Overrun.NOTHING:          (WAIT,   WAIT, WAIT, WAIT,  WAIT),

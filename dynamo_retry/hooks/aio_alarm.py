@@ -16,7 +16,9 @@ class Alarm:
         self._rings_at = math.inf
 
     def set(self, callback: Callable[[], None], seconds: float) -> None:
-        self._due[callback] = when = self._loop.time() + seconds
+        if (loop := asyncio.get_running_loop()) is not self._loop:  # the client was closed, and opened on another
+            self._loop, self._timer, self._rings_at = loop, None, math.inf
+        self._due[callback] = when = loop.time() + seconds
         if when < self._rings_at:
             self._ring_at(when)
 

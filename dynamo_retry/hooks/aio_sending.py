@@ -148,9 +148,8 @@ class Sending(Leg):
     def _look(self) -> None:
         """Counts the silence that was planned, and not the time that a blocked event loop added."""
         now, self._silent = clock.now(), self._planned
-        if (
-            late := now - self._cutoff + _TIMER_ERROR
-        ) >= 0 and not self._excused:  # the reply may be waiting to be read
+        late = now - self._cutoff + _TIMER_ERROR
+        if late >= 0 and not self._excused:  # the reply may be waiting to be read
             self._cutoff, self._excused = now + min(_LEAST_GRACE + late, silence.GRACE_SECONDS), True
         if now >= self._cutoff - _TIMER_ERROR or self._silent >= self._timeout:
             self._interrupt(lambda: _raise(ReadTimeoutError(endpoint_url=self._request.url, error=TimeoutError())))

@@ -90,6 +90,7 @@ class _Aiohttp(Transport):
             now, notes = (clock.now(), time.time()), vars(connection.protocol)  # only the protocol is pooled
             if (own := notes.get(_KEY)) is None:
                 own = notes[_KEY] = Connection(connection.transport, now)
+                internals.share_read_timer(connection.protocol, self.alarm.set, self.alarm.clear)
             if own.check_out(leg, now):
                 break
             connection.close()

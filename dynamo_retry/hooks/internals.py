@@ -1,4 +1,4 @@
-"""Every private attribute of botocore and aiobotocore that the library touches. A test looks for each one."""
+"""Every private attribute of botocore and the HTTP libraries that the library touches. A test looks for each one."""
 
 import copy
 import inspect
@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache, partial
+from types import SimpleNamespace
 from typing import Any
 
 Handler = Callable[..., Any]
@@ -140,6 +141,21 @@ def wrap_aiohttp_connect(http: Any, wrapper: Handler) -> None:
     for session in (http._sessions or {}).values():
         wrap(session.connector)
     wrap_method(http, "_create_connector", create_connector)
+
+
+def share_read_timer(protocol: Any, set_alarm: Handler, clear_alarm: Handler) -> None:
+    """aiohttp makes and cancels two timers for each request, at 3% of a call's CPU. The client's alarm does as well."""
+    time_out = protocol._on_read_timeout
+    timer = SimpleNamespace(cancel=partial(clear_alarm, time_out))
+
+    def reschedule() -> None:
+        protocol._read_timeout_handle = timer  # aiohttp cancels this when the reply is complete
+        if protocol._read_timeout:
+            set_alarm(time_out, protocol._read_timeout)
+        else:
+            clear_alarm(time_out)
+
+    protocol._reschedule_timeout = reschedule
 
 
 @contextmanager
