@@ -1,6 +1,7 @@
 """The plugin beside boto3's retry modes and a tenacity loop: real time, real sockets, real processes."""
 
 import argparse
+import gc
 import logging
 import multiprocessing
 from typing import Any
@@ -29,6 +30,7 @@ def client_process(name: str, contender: str, url: str, seconds: int, number: in
 
 
 def run(name: str, contender: str, seconds: int, seed: int) -> Result:
+    gc.collect()
     scenario, context = SCENARIOS[name], multiprocessing.get_context("spawn")
     clients = [contender] * scenario.processes + [NO_RETRIES] * bool(scenario.neighbour)
     barrier, results = context.Barrier(len(clients) + 1), context.Queue()
@@ -59,6 +61,7 @@ def main() -> None:
     if unknown := set(args.scenarios) - set(SCENARIOS):
         parser.error(f"no such scenario: {', '.join(unknown)}")
     isolate()
+    gc.disable()  # the fake runs in this process, and a collection would stall every reply; `run` collects instead
     print(f"| Scenario | Figure | {' | '.join(args.contenders)} |\n|---|---|{'--:|' * len(args.contenders)}")
     charted = {}
     for name in args.scenarios or SCENARIOS:
