@@ -238,8 +238,9 @@ def test_a_transaction_in_doubt_is_not_reported_as_cancelled(db, retries):
 def test_wrangler_loads_and_reads_a_small_table(db, retries):
     dynamodb, keys = pytest.importorskip("awswrangler").dynamodb, [f"{n:02}" for n in range(60)]
     db.capacity("orders", read=5, write=5)
-    dynamodb.put_items([{"pk": key} for key in keys], "orders")
-    assert sorted(dynamodb.read_items("orders", partition_values=keys)["pk"]) == keys
+    # One thread: a skipped wait moves the clock for all, so another could take each refill that this one waited for.
+    dynamodb.put_items([{"pk": key} for key in keys], "orders", use_threads=False)
+    assert sorted(dynamodb.read_items("orders", partition_values=keys, use_threads=False)["pk"]) == keys
     assert retries.stats().total.throttles
 
 
